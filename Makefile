@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs
+
+demo: .venv/.examples
+	$(BIN)/python examples/particles.py $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/.dev
+	$(BIN)/sphinx-build -W --keep-going -q docs docs/_build
+
+# One stamp per extra, so that the demo does not wait for the development tools.
+.venv/.%: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""External-memory layers and relational forecasters for PyTorch."""
