@@ -1,0 +1,25 @@
+"""Trajectories, and the simulators and file readers that make them."""
+
+from memmods.data.amc import read_amc
+from memmods.data.asf import Skeleton, read_asf
+from memmods.data.bodies import charges, springs
+from memmods.data.mocap import cmu, cmu_skeleton
+from memmods.data.pedestrians import eth_ucy
+from memmods.data.plays import basketball
+from memmods.data.pushes import particles
+from memmods.data.trajectories import Splits, Trajectories
+
+__all__ = [
+    "Skeleton",
+    "Splits",
+    "Trajectories",
+    "basketball",
+    "charges",
+    "cmu",
+    "cmu_skeleton",
+    "eth_ucy",
+    "particles",
+    "read_amc",
+    "read_asf",
+    "springs",
+]

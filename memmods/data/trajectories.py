@@ -1,0 +1,182 @@
+"""The container that every reader returns and every model trains on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Trajectories:
+    """Scenes of moving entities, padded to one length and one number of entities.
+
+    Args:
+        x: Positions, then velocities. Float64 stays float64; integers become float64.
+        mask: True where an entity is present. By default, wherever no feature is NaN.
+            The stored ``x`` is zero where it is false.
+        relations: Optional whole-number labels, for scoring inferred relations.
+
+    Shapes:
+        - x: ``(scenes, time, entities, features)``
+        - mask: ``(scenes, time, entities)``
+        - relations: ``(scenes, time, sender, receiver)``
+
+    >>> data = Trajectories(torch.zeros(8, 50, 3, 4))
+    >>> data[:2].windows(20)
+    Trajectories(scenes=4, time=20, entities=3, features=4)
+    """
+
+    x: Tensor
+    mask: Tensor
+    relations: Tensor | None
+
+    def __init__(
+        self,
+        x: Tensor | ArrayLike,
+        mask: Tensor | ArrayLike | None = None,
+        relations: Tensor | ArrayLike | None = None,
+    ) -> None:
+        x = _tensor(x)
+        if x.ndim != 4:
+            raise ValueError(
+                f"expected x of shape (scenes, time, entities, features), got {tuple(x.shape)}; "
+                "for a single scene pass x[None]"
+            )
+        if not x.is_floating_point():
+            x = x.double()
+        mask = ~x.isnan().any(-1) if mask is None else _checked_mask(_tensor(mask), x)
+        if not mask.all():
+            x = x.masked_fill(~mask[..., None], 0)
+        if not x.isfinite().all():
+            where = (~x.isfinite()).nonzero()[0].tolist()
+            raise ValueError(
+                f"expected finite values where an entity is present, got {x[*where].item()} at "
+                f"x{where}; correct the value, or set the mask to False there"
+            )
+        if relations is not None:
+            relations = _checked_relations(_tensor(relations), x)
+        self.__dict__.update(x=x, mask=mask, relations=relations)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __repr__(self) -> str:
+        sizes = "scenes={}, time={}, entities={}, features={}".format(*self.x.shape)
+        return f"{type(self).__name__}({sizes})"
+
+    def __getitem__(
+        self, index: int | slice | Sequence[int] | np.ndarray | Tensor
+    ) -> "Trajectories":
+        """Select scenes. A single index keeps the scene axis."""
+        rows = index if isinstance(index, slice) else _tensor(index).reshape(-1)
+        relations = None if self.relations is None else self.relations[rows]
+        return Trajectories(self.x[rows], self.mask[rows], relations)
+
+    def windows(self, length: int, stride: int | None = None) -> "Trajectories":
+        """Cut every scene into windows of ``length`` frames, ``stride`` (or ``length``) apart.
+
+        A window is dropped if it is empty or runs past its scene's last occupied frame. Each
+        window's entities come first, in their order, and the entity axis is as wide as the
+        fullest window.
+        """
+        stride = length if stride is None else stride
+        if length < 1 or stride < 1:
+            raise ValueError(f"expected length and stride of 1 or more, got {length} and {stride}")
+        time = torch.arange(self.x.shape[1], device=self.x.device)
+        ends = (self.mask.any(-1) * (time + 1)).amax(1)
+        longest = max(ends.tolist(), default=0)
+        if length > longest:
+            raise ValueError(
+                f"expected a window no longer than the longest scene, {longest} frames, "
+                f"got {length}; choose a shorter window"
+            )
+        present = self.mask.unfold(1, length, stride).any(-1)
+        starts = time[::stride][: present.shape[1]]
+        kept = present.any(-1) & (starts + length <= ends[:, None])
+        scene, window = kept.nonzero(as_tuple=True)
+        present = present[scene, window]
+        width = max(present.sum(-1).tolist(), default=0)
+        entity = present.argsort(dim=-1, descending=True, stable=True)[:, None, :width]
+        scene, frame = scene[:, None, None], (starts[window, None] + time[:length])[..., None]
+        relations = self.relations
+        if relations is not None:
+            sender, receiver = entity[..., None], entity[..., None, :]
+            relations = relations[scene[..., None], frame[..., None], sender, receiver]
+        return Trajectories(
+            self.x[scene, frame, entity], self.mask[scene, frame, entity], relations
+        )
+
+    @staticmethod
+    def stack(scenes: Sequence[Tensor | ArrayLike]) -> "Trajectories":
+        """Pad scenes of shape ``(time, entities, features)`` and unequal sizes into one batch.
+
+        >>> Trajectories.stack([torch.ones(2, 1, 4), torch.ones(1, 2, 4)]).mask.int().tolist()
+        [[[1, 0], [1, 0]], [[1, 1], [0, 0]]]
+        """
+        tensors = [_tensor(scene) for scene in scenes]
+        shapes = [tuple(scene.shape) for scene in tensors]
+        if not shapes or any(len(shape) != 3 or shape[-1] != shapes[0][-1] for shape in shapes):
+            raise ValueError(
+                "expected one or more scenes of shape (time, entities, features) with the same "
+                f"features, got shapes {sorted(set(shapes))}; pass a list with one array per scene"
+            )
+        return concatenate([Trajectories(scene[None]) for scene in tensors])
+
+
+class Splits(NamedTuple):
+    """The training, validation and test parts of a dataset."""
+
+    train: Trajectories
+    valid: Trajectories
+    test: Trajectories
+
+
+def concatenate(parts: Sequence[Trajectories]) -> Trajectories:
+    """Join unlabelled batches of scenes, padding time and entities."""
+    time, entities = (max(part.x.shape[axis] for part in parts) for axis in (1, 2))
+    xs, masks = [], []
+    for part in parts:
+        padding = (0, entities - part.x.shape[2], 0, time - part.x.shape[1])
+        xs.append(torch.nn.functional.pad(part.x, (0, 0, *padding)))
+        masks.append(torch.nn.functional.pad(part.mask, padding))
+    return Trajectories(torch.cat(xs), torch.cat(masks))
+
+
+def with_velocities(positions: np.ndarray) -> np.ndarray:
+    """Append each frame's change from the previous one, and drop the first frame, which has none.
+
+    Shapes: ``(..., time, entities, d)`` to ``(..., time - 1, entities, 2 * d)``.
+    """
+    return np.concatenate([positions[..., 1:, :, :], np.diff(positions, axis=-3)], axis=-1)
+
+
+def _tensor(values: Tensor | ArrayLike) -> Tensor:
+    # The copy accepts arrays that torch cannot share: reversed, broadcast or read-only.
+    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+
+
+def _checked_mask(mask: Tensor, x: Tensor) -> Tensor:
+    if mask.shape != x.shape[:3]:
+        raise ValueError(
+            f"expected mask of shape (scenes, time, entities) = {tuple(x.shape[:3])}, "
+            f"got {tuple(mask.shape)}; give one flag per entity and frame"
+        )
+    if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
+        raise ValueError("expected a mask of True and False, got other values; pass mask > 0")
+    return mask.to(x.device, torch.bool)
+
+
+def _checked_relations(relations: Tensor, x: Tensor) -> Tensor:
+    shape = (*x.shape[:3], x.shape[2])
+    if relations.shape != shape:
+        raise ValueError(
+            f"expected relations of shape (scenes, time, sender, receiver) = {shape}, "
+            f"got {tuple(relations.shape)}; give one label per ordered pair and frame"
+        )
+    if relations.is_floating_point() and (relations.frac() != 0).any():
+        raise ValueError("expected whole-number relations, got fractions; pass the type's index")
+    return relations.to(x.device, torch.long)
