@@ -1,1 +1,5 @@
 """External-memory layers and relational forecasters for PyTorch."""
+
+from memmods.memory import MemoryState, MemoryTrace, PerEntityMemory, SharedAddressedMemory
+
+__all__ = ["MemoryState", "MemoryTrace", "PerEntityMemory", "SharedAddressedMemory"]

@@ -1,0 +1,143 @@
+"""Controllers (Eq 10 and 20), split into what can leave the time loop and what cannot."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+
+class Controller(nn.Module):
+    """No controller: the input is the query. Subclasses override what they need.
+
+    Shapes:
+        projected: (rows, any), one frame of ``project(x)``
+        read: (rows, read_size)
+        query: (rows, query_size)
+        hidden: (rows, hidden_size)
+        cell: (rows, cell_size)
+    """
+
+    def __init__(self, query_size: int, hidden_size: int = 0, cell_size: int = 0) -> None:
+        super().__init__()
+        self.query_size, self.hidden_size, self.cell_size = query_size, hidden_size, cell_size
+
+    def reset_parameters(self) -> None:
+        """Draw new weights."""
+
+    def project(self, x: Tensor) -> Tensor:
+        """The work that needs no state, for any number of frames at once."""
+        return x
+
+    def forward(
+        self, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The query, which is also the next hidden state, and the next cell state."""
+        return projected, cell
+
+
+class _Gated(Controller):
+    """The weights of a ``torch.nn`` cell, with those for the input and the read kept apart."""
+
+    gates: int
+    has_cell: bool
+
+    def __init__(self, input_size: int, read_size: int, size: int, **factory: Any) -> None:
+        super().__init__(size, size, size if self.has_cell else 0)
+        self.input = nn.Linear(input_size, self.gates * size, **factory)
+        self.read = nn.Linear(read_size, self.gates * size, bias=False, **factory)
+        self.recurrent = nn.Linear(size, self.gates * size, bias=not self.has_cell, **factory)
+
+    def reset_parameters(self) -> None:
+        bound = self.hidden_size**-0.5
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def project(self, x: Tensor) -> Tensor:
+        return self.input(x)
+
+
+class LSTMController(_Gated):
+    """The equations and gate order of :class:`torch.nn.LSTMCell`."""
+
+    gates, has_cell = 4, True
+
+    def forward(
+        self, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        gates = linear(hidden, self.recurrent.weight, linear(read, self.read.weight, projected))
+        enter, forget, candidate, leave = gates.chunk(4, 1)
+        cell = torch.addcmul(forget.sigmoid() * cell, enter.sigmoid(), candidate.tanh())
+        return leave.sigmoid() * cell.tanh(), cell
+
+
+class GRUController(_Gated):
+    """The equations and gate order of :class:`torch.nn.GRUCell`."""
+
+    gates, has_cell = 3, False
+
+    def forward(
+        self, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        sizes = [2 * self.hidden_size, self.hidden_size]
+        gates, candidate = linear(read, self.read.weight, projected).split_with_sizes(sizes, 1)
+        old_gates, old_candidate = self.recurrent(hidden).split_with_sizes(sizes, 1)
+        recall, keep = (gates + old_gates).sigmoid().chunk(2, 1)
+        candidate = torch.addcmul(candidate, recall, old_candidate).tanh()
+        return torch.addcmul(candidate, keep, hidden - candidate), cell
+
+
+class CellController(Controller):
+    """A user's module, called like :class:`torch.nn.GRUCell` or :class:`torch.nn.LSTMCell`."""
+
+    def __init__(self, cell: nn.Module, width: int, size: int, **factory: Any) -> None:
+        super().__init__(size, size, size if _carries_pair(cell, width, size, factory) else 0)
+        self.cell = cell
+
+    def forward(
+        self, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        joined = torch.cat([projected, read], 1)
+        if self.cell_size:
+            return self.cell(joined, (hidden, cell))
+        return self.cell(joined, hidden), cell
+
+
+def _carries_pair(cell: nn.Module, width: int, size: int, factory: dict[str, Any]) -> bool:
+    """Call the cell on zeros to learn whether its state is one tensor or two."""
+    like = next(cell.parameters(), torch.empty(0, **factory))
+    x, hidden = like.new_zeros(3, width), like.new_zeros(3, size)
+    modes = {module: module.training for module in cell.modules()}
+    outcomes = []
+    for pair in (False, True):
+        try:
+            with torch.no_grad():
+                result = cell.eval()(x, (hidden, hidden) if pair else hidden)
+            shapes = [tuple(part.shape) for part in (result if pair else [result])]
+            if shapes == [(3, size)] * (1 + pair):
+                return pair
+            outcomes.append(f"shapes {shapes} for 3 rows")
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            outcomes.append(repr(error))
+        finally:
+            for module, training in modes.items():
+                module.training = training
+    raise ValueError(
+        f"expected a controller that maps (rows, {width}) and a state of width {size} to the next "
+        f"state, got {outcomes[0]} with one state tensor and {outcomes[1]} with two; build it like "
+        f"nn.GRUCell({width}, {size}), as its input is [x, previous read]"
+    )
+
+
+def build_controller(
+    choice: str | nn.Module | None, input_size: int, read_size: int, size: int, **factory: Any
+) -> Controller:
+    """The controller for a layer's ``controller`` argument."""
+    if choice is None:
+        return Controller(input_size)
+    if isinstance(choice, nn.Module):
+        return CellController(choice, input_size + read_size, size, **factory)
+    if choice in ("lstm", "gru"):
+        kind = LSTMController if choice == "lstm" else GRUController
+        return kind(input_size, read_size, size, **factory)
+    raise ValueError(f'expected controller "lstm", "gru", a cell module or None, got {choice!r}')

@@ -1,0 +1,113 @@
+"""The two public layers."""
+
+from typing import Literal
+
+import torch
+from torch import nn
+
+from memmods.memory.base import Memory
+from memmods.ops.heads import Addressing, Rules
+
+
+class SharedAddressedMemory(Memory):
+    """A recurrent layer whose entities all read and write one pool (the paper's RelMem).
+
+    What one entity writes, any entity of the same batch row can find by content from the next step
+    on. No parameter depends on the number of entities or on their order.
+
+    Args:
+        input_size: Features of the input.
+        hidden_size: Width of the controller and of the output MLP.
+        slots: Vectors in a pool.
+        slot_size: Length of each.
+        output_size: Features of the output; ``hidden_size`` by default.
+        read_heads: Independent reads per entity and step.
+        controller: ``"lstm"``, ``"gru"``, ``None`` to use the input as the query, or a module called
+            like ``nn.GRUCell`` or ``nn.LSTMCell``. Its input is ``[x, previous read]``, of width
+            ``input_size + read_heads * slot_size``, and its state has width ``hidden_size``.
+        initial_pool: ``"fixed"`` starts every sequence from one random pool, saved with the weights.
+            ``"random"`` draws one per sequence, as the paper does.
+        addressing: ``"allocating"`` writes to free slots first and can read in the order written.
+            ``"paper"`` reads by content only and writes as a Neural Turing Machine does.
+        key_strength: Learn how sharp a lookup by content is. ``False`` is Eq 15 as printed.
+        conflict_normalisation: Divide a slot among the writers that aim at it (Eq 14). Without it,
+            many writers can make the pool diverge.
+        device: Where to create the weights.
+        dtype: Their type.
+
+    Shapes:
+        - x: (batch, time, entities, input_size), or without the entity axis
+        - output: (batch, time, entities, output_size), or without the entity axis
+        - state.pool: (batch, slots, slot_size)
+
+    >>> memory = SharedAddressedMemory(input_size=32, hidden_size=64)
+    >>> y, state = memory(torch.randn(2, 10, 5, 32))
+    >>> y.shape, state.pool.shape
+    (torch.Size([2, 10, 5, 64]), torch.Size([2, 128, 16]))
+    >>> y_next, state = memory.step(torch.randn(2, 5, 32), state)
+    """
+
+    shared = True
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        *,
+        slots: int = 128,
+        slot_size: int = 16,
+        output_size: int | None = None,
+        read_heads: int = 1,
+        controller: str | nn.Module | None = "lstm",
+        initial_pool: Literal["fixed", "random"] = "fixed",
+        addressing: Addressing = "allocating",
+        key_strength: bool = True,
+        conflict_normalisation: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        rules = Rules(read_heads, addressing, key_strength, conflict_normalisation)
+        sizes = input_size, hidden_size, slots, slot_size, output_size
+        super().__init__(*sizes, controller, initial_pool, rules, device=device, dtype=dtype)
+
+
+class PerEntityMemory(Memory):
+    """A recurrent layer that gives each entity a pool of its own (the paper's EntMem).
+
+    Entities share weights and nothing else. The arguments are those of
+    :class:`SharedAddressedMemory`; with one writer to a pool, ``conflict_normalisation`` changes
+    nothing.
+
+    Shapes:
+        - x: (batch, time, entities, input_size), or without the entity axis
+        - output: (batch, time, entities, output_size), or without the entity axis
+        - state.pool: (batch, entities, slots, slot_size)
+
+    >>> memory = PerEntityMemory(input_size=32, hidden_size=64)
+    >>> y, state = memory(torch.randn(2, 10, 32))  # in place of a batch-first nn.GRU
+    >>> y.shape, state.pool.shape
+    (torch.Size([2, 10, 64]), torch.Size([2, 1, 32, 16]))
+    """
+
+    shared = False
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        *,
+        slots: int = 32,
+        slot_size: int = 16,
+        output_size: int | None = None,
+        read_heads: int = 1,
+        controller: str | nn.Module | None = "gru",
+        initial_pool: Literal["fixed", "random"] = "fixed",
+        addressing: Addressing = "allocating",
+        key_strength: bool = True,
+        conflict_normalisation: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        rules = Rules(read_heads, addressing, key_strength, conflict_normalisation=False)
+        sizes = input_size, hidden_size, slots, slot_size, output_size
+        super().__init__(*sizes, controller, initial_pool, rules, device=device, dtype=dtype)

@@ -1,0 +1,69 @@
+"""Between the caller's axes (batch, time, entities) and the loop's (time, pools, writers)."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from memmods.memory.recurrence import Carry, Frames
+from memmods.memory.state import MemoryState
+from memmods.ops import Bank
+
+
+class Layout(NamedTuple):
+    """How the entities of a batch are grouped into pools."""
+
+    batch: int
+    entities: int
+    shared: bool
+
+    @property
+    def groups(self) -> tuple[int, int]:
+        """The number of pools, and of writers to each."""
+        return (self.batch, self.entities) if self.shared else (self.batch * self.entities, 1)
+
+    @property
+    def pool_axes(self) -> tuple[int, ...]:
+        """The axes of a state's pool that come before its slots."""
+        return (self.batch,) if self.shared else (self.batch, self.entities)
+
+    def carry(self, state: MemoryState) -> Carry:
+        """The state as the loop wants it."""
+        pool, free, hidden, cell, *own = state
+        if not self.shared:
+            pool, free = pool.flatten(0, 1), free.flatten(0, 1)
+            own = [part.reshape(*self.groups, *part.shape[2:]) for part in own]
+        return Carry(Bank(pool, free.unsqueeze(1), *own), hidden.flatten(0, 1), cell.flatten(0, 1))
+
+    def state(self, carry: Carry) -> MemoryState:
+        """The inverse of :meth:`carry`."""
+        (pool, free, *own), hidden, cell = carry
+        axes = self.batch, self.entities
+        if not self.shared:
+            pool = pool.unflatten(0, axes)
+            own = [part.reshape(*axes, *part.shape[2:]) for part in own]
+        free = free.reshape(pool.shape[:-1])
+        return MemoryState(pool, free, hidden.unflatten(0, axes), cell.unflatten(0, axes), *own)
+
+    def frames(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Frames:
+        """Time-first inputs, with zeros in place of whatever an absent entity held."""
+        x = x.transpose(0, 1).flatten(1, 2)
+        present, restart = self._flags(mask), self._flags(reset)
+        if present is not None:
+            x = x.where(present.flatten(1, 2), 0)
+        restart_pool = restart
+        if self.shared and reset is not None:
+            restart_pool = reset.T[:, :, None, None] if reset.dim() == 2 else None
+        return Frames(x, present, restart, restart_pool)
+
+    def batch_first(self, rows: Tensor, present: Tensor | None) -> Tensor:
+        """From (time, rows, width) to (batch, time, entities, width), zero where absent."""
+        if present is not None:
+            rows = rows.where(present.flatten(1, 2), 0)
+        return rows.unflatten(1, (self.batch, self.entities)).transpose(0, 1).contiguous()
+
+    def _flags(self, flags: Tensor | None) -> Tensor | None:
+        if flags is None:
+            return None
+        if flags.dim() == 2:
+            flags = flags.unsqueeze(2).expand(-1, -1, self.entities)
+        return flags.transpose(0, 1).reshape(flags.shape[1], *self.groups, 1)

@@ -1,0 +1,64 @@
+"""What a memory carries from step to step, and what it can report about a run."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class MemoryState(NamedTuple):
+    """Everything a memory layer remembers. Layers return a new state and never change one.
+
+    A part that the controller lacks has width 0: ``cell`` for a GRU, and ``hidden`` too for
+    ``controller=None``. Input without an entity axis has a state with one entity.
+
+    Shapes:
+        - pool: (batch, slots, slot_size) if shared, else (batch, entities, slots, slot_size)
+        - free: the shape of ``pool`` less its last axis; 1 for a slot never written, down to 0
+        - hidden, cell: (batch, entities, hidden_size); ``hidden`` is the controller's output
+        - read: (batch, entities, read_heads * slot_size)
+        - read_weights: (batch, entities, read_heads, slots)
+        - write_weights: (batch, entities, slots)
+
+    >>> from memmods import SharedAddressedMemory
+    >>> state = SharedAddressedMemory(8, 16).initial_state(batch=4, entities=3)
+    >>> state.detach().index_select([0, 0]).pool.shape
+    torch.Size([2, 128, 16])
+    """
+
+    pool: Tensor
+    free: Tensor
+    hidden: Tensor
+    cell: Tensor
+    read: Tensor
+    read_weights: Tensor
+    write_weights: Tensor
+
+    def detach(self) -> "MemoryState":
+        """The same values, cut from the graph, as truncated backpropagation needs."""
+        return MemoryState(*(part.detach() for part in self))
+
+    def to(self, *args: Any, **kwargs: Any) -> "MemoryState":
+        """The state on another device or in another dtype, as :meth:`torch.Tensor.to`."""
+        return MemoryState(*(part.to(*args, **kwargs) for part in self))
+
+    def index_select(self, rows: Tensor | Sequence[int]) -> "MemoryState":
+        """The state of the given batch rows, which may repeat."""
+        index = torch.as_tensor(rows, device=self.pool.device)
+        return MemoryState(*(part.index_select(0, index) for part in self))
+
+
+class MemoryTrace(NamedTuple):
+    """Where each entity read and wrote at each step; zero where it was absent.
+
+    ``read`` sums to one over slots. ``write`` is the weight with which the write was applied, after
+    the write gate and conflict normalisation, so it sums to at most one.
+
+    Shapes:
+        - read: (batch, time, entities, read_heads, slots)
+        - write: (batch, time, entities, slots)
+    """
+
+    read: Tensor
+    write: Tensor
