@@ -3,23 +3,30 @@
 from memmods.data.amc import read_amc
 from memmods.data.asf import Skeleton, read_asf
 from memmods.data.bodies import charges, springs
-from memmods.data.mocap import cmu, cmu_skeleton
+from memmods.data.mocap import cmu, cmu_skeleton, download_cmu
+from memmods.data.own_tracks import read_tracks
 from memmods.data.pedestrians import eth_ucy
 from memmods.data.plays import basketball
 from memmods.data.pushes import particles
+from memmods.data.tracks import Tracks
+from memmods.data.traffic import ind
 from memmods.data.trajectories import Splits, Trajectories
 
 __all__ = [
     "Skeleton",
     "Splits",
+    "Tracks",
     "Trajectories",
     "basketball",
     "charges",
     "cmu",
     "cmu_skeleton",
+    "download_cmu",
     "eth_ucy",
+    "ind",
     "particles",
     "read_amc",
     "read_asf",
+    "read_tracks",
     "springs",
 ]

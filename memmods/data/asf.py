@@ -8,7 +8,8 @@ import numpy as np
 
 from memmods.data.files import read_text
 
-_CHANNELS = ("tx", "ty", "tz", "rx", "ry", "rz")
+_TURNS = ("rx", "ry", "rz")
+_SHIFTS = ("tx", "ty", "tz")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Skeleton:
 
 def read_asf(path: str | Path) -> Skeleton:
     """Read an Acclaim skeleton file. :func:`read_amc` then turns its motions into positions."""
-    text = re.sub(r"#.*", "", read_text(path))
+    text = without_comments(read_text(path))
     _, *parts = re.split(r"(?m)^[ \t]*:(\w+)", text)
     sections = dict(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
     try:
@@ -51,6 +52,19 @@ def read_asf(path: str | Path) -> Skeleton:
         raise ValueError(f"{path}: {error}; correct the file or export it again") from None
 
 
+def without_comments(text: str) -> str:
+    return re.sub(r"#.*", "", text)
+
+
+def finite_numbers(lines: list[str], count: int) -> np.ndarray | None:
+    """The lines as an array, or None unless each holds exactly ``count`` finite numbers."""
+    try:
+        values = np.loadtxt(lines, ndmin=2)
+    except ValueError:
+        return None
+    return values if values.shape[1] == count and np.isfinite(values).all() else None
+
+
 def rotations(order: str, angles: np.ndarray, degrees: bool) -> np.ndarray:
     """Matrices that turn about the fixed axes in ``order``, the first one first."""
     from scipy.spatial.transform import Rotation
@@ -59,17 +73,20 @@ def rotations(order: str, angles: np.ndarray, degrees: bool) -> np.ndarray:
 
 
 def _skeleton(sections: dict[str, str]) -> Skeleton:
-    degrees = not "".join(_fields(sections.get("units", "")).get("angle", [])).startswith("rad")
+    unit = "".join(_fields(sections.get("units", "")).get("angle", []))
+    degrees = not unit.lower().startswith("rad")
     root = _fields(sections["root"])
     axes = _axes(root["orientation"], root["axis"], degrees)
     joints = ["root"]
-    segments = [Segment(_numbers(root["position"], 3), axes, _channels(root["order"]))]
+    segments = [
+        Segment(_numbers(root["position"], 3), axes, _channels(root["order"], _SHIFTS + _TURNS))
+    ]
     for block in re.findall(r"(?ims)^\s*begin\b(.*?)^\s*end\b", sections["bonedata"]):
         bone = _fields(block)
         offset = _numbers(bone["direction"], 3) * _numbers(bone["length"], 1)
         axes = _axes(bone["axis"][:3], bone["axis"][3:], degrees)
         joints.append(" ".join(bone["name"]))
-        segments.append(Segment(offset, axes, _channels(bone.get("dof", []))))
+        segments.append(Segment(offset, axes, _channels(bone.get("dof", []), _TURNS)))
     return Skeleton(tuple(joints), _bones(sections["hierarchy"], joints), tuple(segments), degrees)
 
 
@@ -96,10 +113,11 @@ def _fields(block: str) -> dict[str, list[str]]:
 
 
 def _numbers(words: list[str], count: int) -> np.ndarray:
-    values = np.array(words, dtype=float)
-    if len(values) != count or not np.isfinite(values).all():
-        raise ValueError(f"expected {count} finite numbers, got {' '.join(words)!r}")
-    return values
+    line = " ".join(words)
+    values = finite_numbers([line], count) if words else None
+    if values is None:
+        raise ValueError(f"expected {count} numbers, got {line!r}")
+    return values[0]
 
 
 def _axes(angles: list[str], order: list[str], degrees: bool) -> np.ndarray:
@@ -109,8 +127,8 @@ def _axes(angles: list[str], order: list[str], degrees: bool) -> np.ndarray:
     return rotations(letters, _numbers(angles, 3)[["xyz".index(a) for a in letters]], degrees)
 
 
-def _channels(words: list[str]) -> tuple[str, ...]:
+def _channels(words: list[str], allowed: tuple[str, ...]) -> tuple[str, ...]:
     channels = tuple(word.lower() for word in words)
-    if not set(channels) <= set(_CHANNELS):
-        raise ValueError(f"expected degrees of freedom among {_CHANNELS}, got {channels}")
+    if not set(channels) <= set(allowed):
+        raise ValueError(f"expected degrees of freedom among {allowed}, got {channels}")
     return channels

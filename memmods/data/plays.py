@@ -10,9 +10,9 @@ from memmods.data.trajectories import Splits, Trajectories, with_velocities
 
 _PAPERS_PLAYS, _PAPERS_VALID = 107_146, 27_690
 _ADVICE = (
-    "the plays are licensed, so request them as github.com/ezhan94/multiagent-programmatic-"
-    "supervision describes, and save them as train.npz and test.npz, each with an array 'data' of "
-    "shape (plays, 50, 22): x and y of the ball, five attackers and five defenders"
+    "the plays need a licence: see github.com/ezhan94/multiagent-programmatic-supervision. "
+    "Save them as train.npz and test.npz, each with an array 'data' of shape (plays, 50, 22): "
+    "x and y of the ball, five attackers and five defenders"
 )
 
 

@@ -40,7 +40,7 @@ class Trajectories:
         mask: Tensor | ArrayLike | None = None,
         relations: Tensor | ArrayLike | None = None,
     ) -> None:
-        x = _tensor(x)
+        x = as_tensor(x)
         if x.ndim != 4:
             raise ValueError(
                 f"expected x of shape (scenes, time, entities, features), got {tuple(x.shape)}; "
@@ -48,7 +48,7 @@ class Trajectories:
             )
         if not x.is_floating_point():
             x = x.double()
-        mask = ~x.isnan().any(-1) if mask is None else _checked_mask(_tensor(mask), x)
+        mask = ~x.isnan().any(-1) if mask is None else _checked_mask(as_tensor(mask), x)
         if not mask.all():
             x = x.masked_fill(~mask[..., None], 0)
         if not x.isfinite().all():
@@ -58,7 +58,7 @@ class Trajectories:
                 f"x{where}; correct the value, or set the mask to False there"
             )
         if relations is not None:
-            relations = _checked_relations(_tensor(relations), x)
+            relations = _checked_relations(as_tensor(relations), x)
         self.__dict__.update(x=x, mask=mask, relations=relations)
 
     def __len__(self) -> int:
@@ -72,7 +72,7 @@ class Trajectories:
         self, index: int | slice | Sequence[int] | np.ndarray | Tensor
     ) -> "Trajectories":
         """Select scenes. A single index keeps the scene axis."""
-        rows = index if isinstance(index, slice) else _tensor(index).reshape(-1)
+        rows = index if isinstance(index, slice) else as_tensor(index).reshape(-1)
         relations = None if self.relations is None else self.relations[rows]
         return Trajectories(self.x[rows], self.mask[rows], relations)
 
@@ -87,7 +87,7 @@ class Trajectories:
         if length < 1 or stride < 1:
             raise ValueError(f"expected length and stride of 1 or more, got {length} and {stride}")
         time = torch.arange(self.x.shape[1], device=self.x.device)
-        ends = (self.mask.any(-1) * (time + 1)).amax(1)
+        ends = self._lengths()
         longest = max(ends.tolist(), default=0)
         if length > longest:
             raise ValueError(
@@ -117,7 +117,7 @@ class Trajectories:
         >>> Trajectories.stack([torch.ones(2, 1, 4), torch.ones(1, 2, 4)]).mask.int().tolist()
         [[[1, 0], [1, 0]], [[1, 1], [0, 0]]]
         """
-        tensors = [_tensor(scene) for scene in scenes]
+        tensors = [as_tensor(scene) for scene in scenes]
         shapes = [tuple(scene.shape) for scene in tensors]
         if not shapes or any(len(shape) != 3 or shape[-1] != shapes[0][-1] for shape in shapes):
             raise ValueError(
@@ -125,6 +125,11 @@ class Trajectories:
                 f"features, got shapes {sorted(set(shapes))}; pass a list with one array per scene"
             )
         return concatenate([Trajectories(scene[None]) for scene in tensors])
+
+    def _lengths(self) -> Tensor:
+        """Each scene's number of frames, up to the last that holds an entity."""
+        count = torch.arange(1, self.x.shape[1] + 1, device=self.x.device)
+        return (self.mask.any(-1) * count).amax(1)
 
 
 class Splits(NamedTuple):
@@ -154,9 +159,11 @@ def with_velocities(positions: np.ndarray) -> np.ndarray:
     return np.concatenate([positions[..., 1:, :, :], np.diff(positions, axis=-3)], axis=-1)
 
 
-def _tensor(values: Tensor | ArrayLike) -> Tensor:
-    # The copy accepts arrays that torch cannot share: reversed, broadcast or read-only.
-    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+def as_tensor(values: Tensor | ArrayLike) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    # Torch cannot share a reversed, broadcast or read-only array, so those are copied.
+    return torch.from_numpy(np.require(np.asarray(values), requirements=["C", "W"]))
 
 
 def _checked_mask(mask: Tensor, x: Tensor) -> Tensor:
