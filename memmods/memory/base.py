@@ -69,7 +69,8 @@ class Memory(nn.Module):
         """The state before the first step, which ``state=None`` stands for."""
         like = self.first_pool
         pool, free, hidden, cell, read, reading, writing = self._state_shapes(batch, entities)
-        slot_zero = (torch.arange(self.slots, device=like.device) == 0).to(like.dtype)
+        last = 0 if self.heads.rules.addressing == "paper" else self.slots - 1  # slot 0 comes next
+        address = (torch.arange(self.slots, device=like.device) == last).to(like.dtype)
         return MemoryState(
             like.expand(pool).clone()
             if self.initial_pool == "fixed"
@@ -78,8 +79,8 @@ class Memory(nn.Module):
             like.new_zeros(hidden),
             like.new_zeros(cell),
             like.new_zeros(read),
-            slot_zero.expand(reading).clone(),
-            slot_zero.expand(writing).clone(),
+            address.expand(reading).clone(),
+            address.expand(writing).clone(),
         )
 
     def forward(

@@ -9,12 +9,12 @@ from memmods.ops.heads import Rules, head_widths, split_heads
 
 _START: dict[tuple[str, bool], dict[str, Any]] = {
     ("allocating", False): {
-        "erase": 2, "gate": 3, "read_strength": 1, "write_strength": 4,
-        "follow": 0, "vacancy": 1, "advance": 8,
+        "erase": 2, "fill": 3, "overwrite": -1, "read_strength": 1, "write_strength": 4,
+        "vacancy": 1, "advance": 8, "modes": [0, 1, 0],
     },
     ("allocating", True): {
-        "erase": 2, "gate": 3, "read_strength": 1, "write_strength": 4,
-        "follow": -3, "vacancy": 2, "advance": -3,
+        "erase": 2, "fill": 3, "overwrite": -4, "read_strength": 1, "write_strength": 4,
+        "vacancy": 2, "advance": -3, "modes": [3, 0, 0],
     },
     ("paper", False): {"gate": -4, "shift": [0, 0, 4], "sharpen": 2},
     ("paper", True): {"gate": 4, "shift": [0, 4, 0], "sharpen": 2},
@@ -42,4 +42,5 @@ class Heads(nn.Linear):
             weight["write_key"].copy_(weight["add"])
         start = _START[self.rules.addressing, self.shared]
         for name, bias in split_heads(self.bias, self.rules, self.slot_size).items():
-            bias.copy_(torch.tensor(start.get(name, 0)))
+            values = torch.tensor(start.get(name, 0))
+            bias.view(-1, values.numel()).copy_(values)

@@ -1,7 +1,7 @@
 """Pure functions on tensors: addressing, reading and writing a pool.
 
 Axes have the same names throughout. There are ``pools`` independent pools of ``slots`` vectors of
-length ``size``, and each has ``writers`` entities, each with ``heads`` read heads and one write head.
+length ``size``. Each has ``writers`` entities, each with ``heads`` read heads and one write head.
 :func:`access` is one whole step, and the only function that the layers call.
 """
 

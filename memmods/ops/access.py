@@ -8,7 +8,7 @@ from torch.nn.functional import softplus
 
 from memmods.ops.addressing import read_address, similarity, turing_address, write_address
 from memmods.ops.heads import Rules, split_heads
-from memmods.ops.pool import normalise_conflicts, read, write
+from memmods.ops.pool import normalise_conflicts, occupy, read, write
 
 GAIN = 5.0
 """Scales every strength and bonus, so that small changes to a head sharpen an address."""
@@ -66,25 +66,25 @@ def access(
         applied = normalise_conflicts(applied)
     free = bank.free
     if rules.addressing != "paper":
-        free = free * (1 - applied.sum(1, keepdim=True)).relu()
+        free = occupy(free, applied)
     return Bank(write(bank.pool, applied, plan.erase, plan.add), free, *own), applied
 
 
 def _plan(bank: Bank, commands: Tensor, rules: Rules) -> _Plan:
     heads, size = rules.read_heads, bank.pool.shape[2]
-    keys, shares, gains = commands.split_with_sizes(
-        [(heads + 1) * size, size + 1, 2 * heads + 3], 2
+    keys, shares, gains, modes = commands.split_with_sizes(
+        [(heads + 1) * size, size + 2, heads + 3, 3 * heads], 2
     )
-    erase, gate = shares.sigmoid().split_with_sizes([size, 1], 2)
+    erase, fill, overwrite = shares.sigmoid().split_with_sizes([size, 1, 1], 2)
     gains = GAIN * softplus(gains)
-    strength, follow, vacancy, advance = gains.split_with_sizes([heads + 1, heads, 1, 1], 2)
+    strength, vacancy, advance = gains.split_with_sizes([heads + 1, 1, 1], 2)
     keys = keys.unflatten(2, (heads + 1, size))  # the last key is the add vector itself
     scores = similarity(keys, strength if rules.key_strength else None, bank.pool)
     reading, writing = scores.split_with_sizes([heads, 1], 2)
     return _Plan(
-        read_address(reading, bank.read_weights, follow),
+        read_address(reading, bank.read_weights, modes.unflatten(2, (heads, 3)).softmax(-1)),
         write_address(writing.squeeze(2), bank.write_weights, bank.free, vacancy, advance),
-        gate,
+        torch.addcmul(overwrite, fill - overwrite, bank.free),
         erase,
         keys.select(2, heads),
     )

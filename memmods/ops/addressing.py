@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 NORM_FLOOR = 1e-4
 """Added to a squared length, so that a zero key or an empty slot has a bounded gradient."""
@@ -31,14 +32,16 @@ def similarity(keys: Tensor, strength: Tensor | None, pool: Tensor) -> Tensor:
     return scores.view(*keys.shape[:3], pool.shape[1])
 
 
-def read_address(scores: Tensor, previous: Tensor, follow: Tensor) -> Tensor:
-    """Eq 15, with a bonus of ``follow`` for the slot after the one last read.
+def read_address(scores: Tensor, previous: Tensor, modes: Tensor) -> Tensor:
+    """A mixture of Eq 15, the slot after the one last read, and slot 0.
 
     Shapes:
         scores, previous, result: (pools, writers, heads, slots)
-        follow: (pools, writers, heads)
+        modes: (pools, writers, heads, 3), the three shares
     """
-    return torch.addcmul(scores, follow.unsqueeze(-1), previous.roll(1, -1)).softmax(-1)
+    search, follow, rewind = modes.chunk(3, -1)
+    by_place = pad(rewind, (0, scores.shape[-1] - 1)).addcmul(follow, previous.roll(1, -1))
+    return by_place.addcmul(search, scores.softmax(-1))
 
 
 def write_address(

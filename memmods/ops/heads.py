@@ -41,12 +41,13 @@ def head_widths(rules: Rules, size: int) -> dict[str, int]:
         "read_key": heads * size,
         "add": size,
         "erase": size,
-        "gate": 1,
+        "fill": 1,
+        "overwrite": 1,
         "read_strength": heads,
         "write_strength": 1,
-        "follow": heads,
         "vacancy": 1,
         "advance": 1,
+        "modes": 3 * heads,
     }
 
 

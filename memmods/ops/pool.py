@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import threshold
 
 from memmods.ops.addressing import WEIGHT_FLOOR
 
@@ -41,3 +42,13 @@ def write(pool: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
     """
     by_slot = weights.mT
     return torch.baddbmm(pool.addcmul(pool, torch.bmm(by_slot, erase), value=-1), by_slot, add)
+
+
+def occupy(free: Tensor, weights: Tensor) -> Tensor:
+    """How free each slot is after a write. It ends at exactly 0, not at a slow subnormal number.
+
+    Shapes:
+        free, result: (pools, 1, slots)
+        weights: (pools, writers, slots)
+    """
+    return threshold(free.addcmul(free, weights.sum(1, keepdim=True), value=-1), WEIGHT_FLOOR, 0.0)
