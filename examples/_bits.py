@@ -1,7 +1,7 @@
 """What recall.py and copy.py share: a model that answers in bits, its LSTM rival, and training.
 
-A task is a function from a batch size to ``(x, answers)``: an input of shape (batch, time, entities,
-features), and the bits, as -1 or +1, that are due in its last steps.
+A task is a function from a batch size to ``(x, answers)``: an input of shape (batch, time,
+entities, features), and the bits, as -1 or +1, that are due in its last steps.
 """
 
 import argparse

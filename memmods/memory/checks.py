@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from memmods.memory.state import MemoryState
+from memmods.ops.modes import autocasting
 
 
 def check_sizes(**sizes: int) -> None:
@@ -39,6 +40,10 @@ def check_input(x: Tensor, leading: tuple[str, ...], features: int, like: Tensor
         raise ValueError(
             f"expected x of shape ({axes}, entities, {features}) or ({axes}, {features}), "
             f"got {tuple(x.shape)}; {fix}"
+        )
+    if len(leading) > 1 and x.shape[1] == 0:
+        raise ValueError(
+            f"expected at least one step, got x of shape {tuple(x.shape)}; skip the call"
         )
     if x.dtype != like.dtype and not (x.is_floating_point() and autocasting(x)):
         raise TypeError(f"expected x of dtype {like.dtype}, got {x.dtype}; use x.to({like.dtype})")
@@ -78,11 +83,6 @@ def check_state(state: MemoryState, shapes: Sequence[tuple[int, ...]], like: Ten
                 f"expected state.{name} of dtype {like.dtype}, got {part.dtype}; "
                 f"use state.to({like.dtype})"
             )
-
-
-def autocasting(x: Tensor) -> bool:
-    """Whether autocast is on for the device of ``x``."""
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
 def _check_tensor(name: str, value: Tensor, like: Tensor) -> None:

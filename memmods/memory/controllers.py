@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+
+from memmods.ops.cells import CellWeights, cell_step
 
 
 class Controller(nn.Module):
@@ -36,55 +37,37 @@ class Controller(nn.Module):
         return projected, cell
 
 
-class _Gated(Controller):
-    """The weights of a ``torch.nn`` cell, with those for the input and the read kept apart."""
+class GatedController(Controller):
+    """An LSTM or GRU cell, with the weights for the input and for the read kept apart."""
 
-    gates: int
-    has_cell: bool
-
-    def __init__(self, input_size: int, read_size: int, size: int, **factory: Any) -> None:
-        super().__init__(size, size, size if self.has_cell else 0)
-        self.input = nn.Linear(input_size, self.gates * size, **factory)
-        self.read = nn.Linear(read_size, self.gates * size, bias=False, **factory)
-        self.recurrent = nn.Linear(size, self.gates * size, bias=not self.has_cell, **factory)
+    def __init__(
+        self, lstm: bool, input_size: int, read_size: int, size: int, **factory: Any
+    ) -> None:
+        super().__init__(size, size, size if lstm else 0)
+        gates = (4 if lstm else 3) * size
+        self.input = nn.Linear(input_size, gates, **factory)
+        self.read = nn.Linear(read_size, gates, bias=False, **factory)
+        self.recurrent = nn.Linear(size, gates, bias=not lstm, **factory)
 
     def reset_parameters(self) -> None:
         bound = self.hidden_size**-0.5
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -bound, bound)
 
+    def extra_repr(self) -> str:
+        return "lstm" if self.cell_size else "gru"
+
     def project(self, x: Tensor) -> Tensor:
         return self.input(x)
 
-
-class LSTMController(_Gated):
-    """The equations and gate order of :class:`torch.nn.LSTMCell`."""
-
-    gates, has_cell = 4, True
+    def loop_weights(self) -> CellWeights:
+        """The weights that :meth:`project` does not apply."""
+        return CellWeights(self.read.weight, self.recurrent.weight, self.recurrent.bias)
 
     def forward(
         self, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
     ) -> tuple[Tensor, Tensor]:
-        gates = linear(hidden, self.recurrent.weight, linear(read, self.read.weight, projected))
-        enter, forget, candidate, leave = gates.chunk(4, 1)
-        cell = torch.addcmul(forget.sigmoid() * cell, enter.sigmoid(), candidate.tanh())
-        return leave.sigmoid() * cell.tanh(), cell
-
-
-class GRUController(_Gated):
-    """The equations and gate order of :class:`torch.nn.GRUCell`."""
-
-    gates, has_cell = 3, False
-
-    def forward(
-        self, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        sizes = [2 * self.hidden_size, self.hidden_size]
-        gates, candidate = linear(read, self.read.weight, projected).split_with_sizes(sizes, 1)
-        old_gates, old_candidate = self.recurrent(hidden).split_with_sizes(sizes, 1)
-        recall, keep = (gates + old_gates).sigmoid().chunk(2, 1)
-        candidate = torch.addcmul(candidate, recall, old_candidate).tanh()
-        return torch.addcmul(candidate, keep, hidden - candidate), cell
+        return cell_step(self.loop_weights(), projected, read, hidden, cell)
 
 
 class CellController(Controller):
@@ -138,6 +121,5 @@ def build_controller(
     if isinstance(choice, nn.Module):
         return CellController(choice, input_size + read_size, size, **factory)
     if choice in ("lstm", "gru"):
-        kind = LSTMController if choice == "lstm" else GRUController
-        return kind(input_size, read_size, size, **factory)
+        return GatedController(choice == "lstm", input_size, read_size, size, **factory)
     raise ValueError(f'expected controller "lstm", "gru", a cell module or None, got {choice!r}')

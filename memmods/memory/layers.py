@@ -22,10 +22,10 @@ class SharedAddressedMemory(Memory):
         slot_size: Length of each.
         output_size: Features of the output; ``hidden_size`` by default.
         read_heads: Independent reads per entity and step.
-        controller: ``"lstm"``, ``"gru"``, ``None`` to use the input as the query, or a module called
-            like ``nn.GRUCell`` or ``nn.LSTMCell``. Its input is ``[x, previous read]``, of width
-            ``input_size + read_heads * slot_size``, and its state has width ``hidden_size``.
-        initial_pool: ``"fixed"`` starts every sequence from one random pool, saved with the weights.
+        controller: ``"lstm"``, ``"gru"``, ``None`` to use the input as the query, or a module
+            called like ``nn.GRUCell`` or ``nn.LSTMCell``. Its input is ``[x, previous read]``, of
+            width ``input_size + read_heads * slot_size``, and its state has width ``hidden_size``.
+        initial_pool: ``"fixed"`` starts every sequence from one pool, saved with the weights.
             ``"random"`` draws one per sequence, as the paper does.
         addressing: ``"allocating"`` writes to free slots first and can read in the order written.
             ``"paper"`` reads by content only and writes as a Neural Turing Machine does.

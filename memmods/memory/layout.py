@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from memmods.memory.recurrence import Carry, Frames
 from memmods.memory.state import MemoryState
-from memmods.ops import Bank
+from memmods.ops.access import Bank
+from memmods.ops.recurrence import Carry, Frames
 
 
 class Layout(NamedTuple):
@@ -45,20 +45,15 @@ class Layout(NamedTuple):
         return MemoryState(pool, free, hidden.unflatten(0, axes), cell.unflatten(0, axes), *own)
 
     def frames(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Frames:
-        """Time-first inputs, with zeros in place of whatever an absent entity held."""
-        x = x.transpose(0, 1).flatten(1, 2)
+        """Time-first inputs. ``x`` stays a view, of shape (time, batch, entities, input_size)."""
         present, restart = self._flags(mask), self._flags(reset)
-        if present is not None:
-            x = x.where(present.flatten(1, 2), 0)
         restart_pool = restart
         if self.shared and reset is not None:
             restart_pool = reset.T[:, :, None, None] if reset.dim() == 2 else None
-        return Frames(x, present, restart, restart_pool)
+        return Frames(x.transpose(0, 1), present, restart, restart_pool)
 
-    def batch_first(self, rows: Tensor, present: Tensor | None) -> Tensor:
-        """From (time, rows, width) to (batch, time, entities, width), zero where absent."""
-        if present is not None:
-            rows = rows.where(present.flatten(1, 2), 0)
+    def batch_first(self, rows: Tensor) -> Tensor:
+        """From (time, rows, ...) to (batch, time, entities, ...)."""
         return rows.unflatten(1, (self.batch, self.entities)).transpose(0, 1).contiguous()
 
     def _flags(self, flags: Tensor | None) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""One step of a memory: address, read and write. A fused kernel replaces :func:`access`."""
+"""One step of a memory: address, read and write. Every kernel is tested against this."""
 
 from typing import NamedTuple
 

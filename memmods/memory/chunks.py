@@ -1,0 +1,64 @@
+"""Long or wide runs in bounded memory: a chunk at a time, recomputed in the backward pass."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.utils.checkpoint import checkpoint
+
+from memmods.ops.modes import transformed
+from memmods.ops.recurrence import Carry, Frames
+
+Run = Callable[[Carry, Frames], tuple[Carry, list[Tensor]]]
+
+TRAINING_BUDGET = 512 * 2**20
+"""Bytes of activations that one call may keep for the backward pass before it recomputes."""
+
+CHUNK_BUDGET = 16 * 2**20
+"""Bytes of activations to aim for in one chunk."""
+
+
+def run_in_chunks(
+    layer: nn.Module, run: Run, carry: Carry, frames: Frames, draws_random: bool
+) -> tuple[Carry, list[Tensor]]:
+    """``run(carry, frames)``, whose outputs are time first and whose weights are ``layer``'s."""
+    steps = frames.x.shape[0]
+    if transformed() or steps == 1:
+        return run(carry, frames)
+    # A step keeps its carry, its input, and about ten vectors as wide as the hidden state.
+    numbers = sum(part.numel() for part in (*carry.bank, frames.x[0])) + 12 * carry.hidden.numel()
+    per_step = max(1, numbers * carry.hidden.element_size())
+    length = max(1, CHUNK_BUDGET // per_step)
+    if torch.is_grad_enabled():
+        if steps * per_step <= TRAINING_BUDGET:
+            return run(carry, frames)
+        # Balance the carries kept between chunks against the activations of one chunk.
+        length = max(length, math.isqrt(steps // 4))
+        run = _recomputed(layer, run, draws_random)
+    if length >= steps:
+        return run(carry, frames)
+    count = math.ceil(steps / length)
+    columns: list[Any] = [[None] * count if part is None else part.split(length) for part in frames]
+    outputs = []
+    for chunk in zip(*columns, strict=True):
+        carry, output = run(carry, Frames(*chunk))
+        outputs.append(output)
+    return carry, [torch.cat(parts) for parts in zip(*outputs, strict=True)]
+
+
+def _recomputed(layer: nn.Module, run: Run, draws_random: bool) -> Run:
+    # Hold on to the weights in use now. Under `functional_call`, the layer will have its own back
+    # by the time of the backward pass.
+    holder = nn.ModuleDict({"layer": layer})
+    holder.forward = run
+    weights = dict(holder.named_parameters()) | dict(holder.named_buffers())
+
+    def pinned(carry: Carry, frames: Frames) -> tuple[Carry, list[Tensor]]:
+        return functional_call(holder, weights, (carry, frames))
+
+    return lambda carry, frames: checkpoint(
+        pinned, carry, frames, use_reentrant=False, preserve_rng_state=draws_random
+    )

@@ -1,0 +1,62 @@
+"""The two seams at which a fused kernel replaces the reference: one access, or a whole run.
+
+The choice depends only on the call and the machine, never on how long a job has run, so results
+repeat. ``MEMMODS_KERNELS=0`` in the environment turns every kernel off.
+"""
+
+import os
+
+import torch
+from torch import Tensor
+
+from memmods.ops.access import Bank, access
+from memmods.ops.cells import CellWeights
+from memmods.ops.cpu.build import library
+from memmods.ops.cpu.calls import plain
+from memmods.ops.cpu.sequence import fused_unroll
+from memmods.ops.cpu.step import fused_access
+from memmods.ops.heads import Rules
+from memmods.ops.recurrence import Carry, Frames
+
+
+def kernels_allowed() -> bool:
+    """Whether the user has left the kernels on."""
+    return os.environ.get("MEMMODS_KERNELS") != "0"
+
+
+def fast_access(
+    bank: Bank, commands: Tensor, present: Tensor | None, rules: Rules
+) -> tuple[Bank, Tensor | None]:
+    """``access`` by the fastest means. A kernel does not report the applied write weights."""
+    if _suits_cpu(rules, commands, *bank):
+        return fused_access(bank, commands, present, rules), None
+    return access(bank, commands, present, rules)
+
+
+def fast_unroll(
+    cell: CellWeights, heads: tuple[Tensor, Tensor], rules: Rules, carry: Carry, frames: Frames
+) -> tuple[Carry, Tensor, Tensor] | None:
+    """``unroll`` for an LSTM or GRU as one kernel, or None if the caller should loop.
+
+    ``heads`` is the weight and bias of the heads, and ``frames.x`` the projected input.
+    """
+    tensors = frames.x, *cell, *heads, *carry.bank, carry.hidden, carry.cell
+    if frames.restart is not None or not _suits_cpu(rules, *tensors):
+        return None
+    (steps, rows, _), size = frames.x.shape, carry.hidden.shape[1]
+    if size > 96 and steps * rows < size // 2:
+        return None  # too little work to repay packing the weights
+    if rows > 256 and 2 * carry.bank.pool.shape[0] <= torch.get_num_threads():
+        return None  # a pool takes one thread, while PyTorch's products take them all
+    return fused_unroll(cell, heads, rules, carry, frames)
+
+
+def _suits_cpu(rules: Rules, *tensors: Tensor | None) -> bool:
+    return (
+        rules.addressing == "allocating"
+        and plain(*tensors)
+        and kernels_allowed()
+        and tensors[0] is not None
+        and tensors[0].numel() > 0
+        and library() is not None
+    )
