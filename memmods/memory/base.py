@@ -1,6 +1,5 @@
 """Everything that the two memory layers have in common."""
 
-from functools import partial
 from typing import Any, Literal, get_args
 
 import torch
@@ -8,18 +7,16 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from memmods.memory import checks
-from memmods.memory.chunks import run_in_chunks
-from memmods.memory.controllers import CellController, GatedController, build_controller
+from memmods.memory.controllers import build_controller
 from memmods.memory.heads import Heads
 from memmods.memory.layout import Layout
 from memmods.memory.packed import repack, unpack
+from memmods.memory.run import run
 from memmods.memory.state import MemoryState, MemoryTrace
-from memmods.ops.access import Bank, access
-from memmods.ops.dispatch import fast_access, fast_unroll
 from memmods.ops.heads import Addressing, Rules
-from memmods.ops.recurrence import Carry, Frames, Machine, unroll
 
 POOL_DEVIATION = 0.1
+"""Standard deviation of a pool before any write."""
 
 
 class Memory(nn.Module):
@@ -174,38 +171,10 @@ class Memory(nn.Module):
         else:
             shapes = self._state_shapes(layout.batch, layout.entities)
             checks.check_state(state, shapes, self.first_pool)
-        run = partial(self._run_frames, layout, trace)
-        draws_random = self.initial_pool == "random" or isinstance(self.controller, CellController)
-        frames = layout.frames(x, mask, reset)
-        carry, outputs = run_in_chunks(self, run, layout.carry(state), frames, draws_random)
+        carry, outputs = run(
+            self, layout, layout.carry(state), layout.frames(x, mask, reset), trace
+        )
         return [layout.batch_first(rows) for rows in outputs], layout.state(carry)
-
-    def _run_frames(
-        self, layout: Layout, trace: bool, carry: Carry, frames: Frames
-    ) -> tuple[Carry, list[Tensor]]:
-        """The last carry, and the output or the two traces, each (time, rows, width)."""
-        controller, heads = self.controller, self.heads
-
-        def present_only(rows: Tensor) -> Tensor:
-            return rows if frames.present is None else rows.where(frames.present.flatten(1, 2), 0)
-
-        def fresh() -> Bank:
-            return layout.carry(self.initial_state(layout.batch, layout.entities)).bank
-
-        frames = frames._replace(x=controller.project(present_only(frames.x.flatten(1, 2))))
-        result = None
-        if not trace and isinstance(controller, GatedController):
-            weights = controller.loop_weights(), (heads.weight, heads.bias)
-            result = fast_unroll(*weights, heads.rules, carry, frames)
-        if result is None:
-            machine = Machine(controller, heads, heads.rules, access if trace else fast_access)
-            result = unroll(machine, carry, frames, fresh, trace)
-        carry, first, second = result
-        if trace:
-            outputs = [first.flatten(1, 2).flatten(2), second.flatten(1, 2)]
-        else:
-            outputs = [self.merge(torch.cat([first.flatten(1, 2), second], 2))]
-        return carry, [present_only(rows) for rows in outputs]
 
     def _check(
         self, x: Tensor, mask: Tensor | None, reset: Tensor | None, leading: tuple[str, ...]

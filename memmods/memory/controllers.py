@@ -7,9 +7,12 @@ from torch import Tensor, nn
 
 from memmods.ops.cells import CellWeights, cell_step
 
+QUERY_LIMIT = 4.0
+"""The largest root mean square of an input that is used as a query as it is."""
+
 
 class Controller(nn.Module):
-    """No controller: the input is the query. Subclasses override what they need.
+    """Turns the input and the last read into a query. Subclasses override what they need.
 
     Shapes:
         projected: (rows, any), one frame of ``project(x)``
@@ -35,6 +38,17 @@ class Controller(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The query, which is also the next hidden state, and the next cell state."""
         return projected, cell
+
+
+class NoController(Controller):
+    """The input is the query, scaled down if it is larger than ``QUERY_LIMIT``.
+
+    Key strengths grow with the query. Unchecked, they make gradients overflow.
+    """
+
+    def project(self, x: Tensor) -> Tensor:
+        excess = (x / QUERY_LIMIT).square().mean(-1, keepdim=True)
+        return x * excess.clamp(min=1).rsqrt()
 
 
 class GatedController(Controller):
@@ -117,7 +131,7 @@ def build_controller(
 ) -> Controller:
     """The controller for a layer's ``controller`` argument."""
     if choice is None:
-        return Controller(input_size)
+        return NoController(input_size)
     if isinstance(choice, nn.Module):
         return CellController(choice, input_size + read_size, size, **factory)
     if choice in ("lstm", "gru"):

@@ -17,7 +17,7 @@ class MemoryState(NamedTuple):
         - pool: (batch, slots, slot_size) if shared, else (batch, entities, slots, slot_size)
         - free: the shape of ``pool`` less its last axis; 1 for a slot never written, down to 0
         - hidden, cell: (batch, entities, hidden_size); ``hidden`` is the controller's output
-        - read: (batch, entities, read_heads * slot_size)
+        - readout: (batch, entities, read_heads * slot_size), the last read
         - read_weights: (batch, entities, read_heads, slots)
         - write_weights: (batch, entities, slots)
 
@@ -27,11 +27,12 @@ class MemoryState(NamedTuple):
     torch.Size([2, 128, 16])
     """
 
+    # No name may begin another, or torch.export garbles its guards.
     pool: Tensor
     free: Tensor
     hidden: Tensor
     cell: Tensor
-    read: Tensor
+    readout: Tensor
     read_weights: Tensor
     write_weights: Tensor
 

@@ -52,6 +52,9 @@ def access(
         present: (pools, writers, 1), false for a writer that changes nothing; or None
         applied weights: (pools, writers, slots)
     """
+    if bank.pool.dtype == torch.float16:  # too narrow for WEIGHT_FLOOR and for squared lengths
+        wide, applied = access(Bank(*(x.float() for x in bank)), commands.float(), present, rules)
+        return Bank(*(x.half() for x in wide)), applied.half()
     plan = (_plan_paper if rules.addressing == "paper" else _plan)(bank, commands, rules)
     applied = plan.write_weights if plan.gate is None else plan.write_weights * plan.gate
     own = read(bank.pool, plan.read_weights), plan.read_weights, plan.write_weights

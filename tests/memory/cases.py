@@ -1,0 +1,69 @@
+"""Layers and inputs for the tests."""
+
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import strategies as st
+from torch import Tensor, nn
+
+from memmods import PerEntityMemory, SharedAddressedMemory
+
+KINDS = [SharedAddressedMemory, PerEntityMemory]
+each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def small(kind, **options):
+    """A layer with 3 inputs, moved off its starting weights, which tie and saturate some heads."""
+    layer = kind(3, 5, **{"slots": 6, "slot_size": 4, **options})
+    with torch.no_grad():
+        layer.heads.weight.normal_(std=0.5)
+        layer.heads.bias.normal_(std=0.7)
+        layer.first_pool.normal_(std=0.5)
+    return layer
+
+
+def relative_error(actual, expected):
+    return ((actual - expected).norm() / (expected.norm() + 1e-3)).item()
+
+
+def score(tensors):
+    """A number that depends on every element, with the same weights at every call."""
+    generator = torch.Generator().manual_seed(1)
+    return sum((x * torch.randn(x.shape, generator=generator).to(x.dtype)).sum() for x in tensors)
+
+
+def gradients(outputs, inputs, **options):
+    return torch.autograd.grad(score(outputs), list(inputs), materialize_grads=True, **options)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
+
+
+class Case(NamedTuple):
+    layer: nn.Module
+    x: Tensor
+    mask: Tensor
+    reset: Tensor
+
+
+@st.composite
+def cases(draw, kind):
+    """Random sizes, options and flags. Float32 runs the kernels and float64 the reference."""
+    torch.manual_seed(draw(st.integers(0, 1000)))
+    slot_size, heads = draw(st.integers(2, 9)), draw(st.integers(1, 3))
+    controller = draw(st.sampled_from(["lstm", "gru", None, nn.GRUCell, nn.LSTMCell]))
+    dtype = draw(st.sampled_from([torch.float32, torch.float64]))
+    layer = small(
+        kind,
+        slots=draw(st.integers(2, 19)),
+        slot_size=slot_size,
+        read_heads=heads,
+        output_size=draw(st.integers(1, 4)),
+        controller=controller(3 + heads * slot_size, 5) if callable(controller) else controller,
+        addressing=draw(st.sampled_from(["allocating", "allocating", "paper"])),
+    ).to(dtype)
+    shape = draw(st.integers(2, 4)), draw(st.integers(2, 6)), draw(st.integers(2, 4))
+    mask = torch.rand(shape) < draw(st.sampled_from([0.7, 0.3, 1.0]))
+    return Case(layer, torch.randn(*shape, 3, dtype=dtype), mask, torch.rand(shape) < 0.3)

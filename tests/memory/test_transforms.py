@@ -1,0 +1,102 @@
+"""The layers under PyTorch's own machinery."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.func import functional_call, grad, jvp, vmap
+
+from memmods import MemoryState
+from tests.memory.cases import assert_same, each_kind, gradients, relative_error, small
+
+
+class Stepper(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, state, mask, reset):
+        return self.layer.step(x, state, mask, reset)
+
+
+def frame(layer, batch, entities):
+    x = torch.randn(batch, 3, entities, 3)
+    flags = torch.rand(2, batch, entities) < 0.6
+    return x[:, 0].clone(), layer(x)[1].detach(), flags[0], ~flags[1]
+
+
+@each_kind
+def test_a_sequence_compiles_as_one_graph(kind):
+    layer, x, mask = small(kind), torch.randn(2, 2, 3, 3), torch.rand(2, 2, 3) < 0.8
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    results = [module(x, mask=mask) for module in (compiled, layer)]
+    assert_same(*results)
+    assert_same(*(gradients([y], layer.parameters()) for y, _ in results))
+
+
+@each_kind
+def test_a_step_exports_with_dynamic_batch_and_entities(kind):
+    stepper = Stepper(small(kind))
+    both = {0: Dim("batch"), 1: Dim("entities")}
+    pool = {0: both[0]} if stepper.layer.shared else both
+    shapes = both, MemoryState(pool, pool, *[both] * 5), both, both
+    exported = torch.export.export(stepper, frame(stepper.layer, 2, 3), dynamic_shapes=shapes)
+    for sizes in (5, 7), (1, 1):
+        arguments = frame(stepper.layer, *sizes)
+        assert_same(exported.module()(*arguments), stepper(*arguments))
+
+
+@each_kind
+def test_vmap_gives_each_rows_gradient(kind):
+    layer, x = small(kind), torch.randn(3, 4, 2, 3)
+    weights = dict(layer.named_parameters())
+
+    def loss(weights, row):
+        return functional_call(layer, weights, row[None])[0].square().sum()
+
+    batched = vmap(grad(loss), in_dims=(None, 0))(weights, x)
+    expected = torch.autograd.grad(loss(weights, x[1]), list(weights.values()))
+    assert_same([rows[1] for rows in batched.values()], expected)
+
+
+@each_kind
+def test_forward_mode_agrees_with_backward_mode(kind):
+    layer, (x, direction) = small(kind), torch.randn(2, 2, 4, 2, 3)
+    (backward,) = torch.autograd.grad(layer(x.requires_grad_())[0].sum(), x)
+    expected = (backward * direction).sum()
+    assert_same(jvp(lambda x: layer(x)[0].sum(), (x,), (direction,))[1], expected)
+    with torch.autograd.forward_ad.dual_level():
+        y, _ = layer(torch.autograd.forward_ad.make_dual(x, direction))
+        assert_same(torch.autograd.forward_ad.unpack_dual(y.sum()).tangent, expected)
+
+
+@each_kind
+@pytest.mark.parametrize("controller", ["lstm", "gru", None])
+def test_second_and_batched_derivatives_match_float64(kind, controller):
+    def derivatives(layer, x):
+        y, _ = layer(x.requires_grad_(), layer(x)[1])
+        directions = torch.eye(y.numel(), dtype=x.dtype)[-3:].view(3, *y.shape)
+        rows = torch.autograd.grad(y, x, directions, retain_graph=True, is_grads_batched=True)
+        first = gradients([y], layer.parameters(), create_graph=True)
+        return *rows, *first, *gradients(first, layer.parameters())
+
+    layer, x = small(kind, controller=controller), torch.randn(2, 2, 2, 3)
+    expected = derivatives(copy.deepcopy(layer).double(), x.double())
+    assert max(map(relative_error, derivatives(layer, x), expected)) < 1e-3
+
+
+@each_kind
+@pytest.mark.parametrize("controller", ["lstm", "gru", None])
+@pytest.mark.parametrize("addressing", ["allocating", "paper"])
+def test_autocast_stays_close_and_keeps_the_state_in_float32(kind, controller, addressing):
+    layer = kind(3, 8, controller=controller, addressing=addressing)
+    x, mask = torch.randn(2, 4, 3, 3), torch.rand(2, 4, 3) < 0.8
+    with torch.autocast("cpu", torch.bfloat16):
+        early, state = layer(x[:, :2].bfloat16(), mask=mask[:, :2])
+        late, state = layer(x[:, 2:], state, mask[:, 2:])
+    y = torch.cat([early, late], 1)
+    assert y.dtype == torch.bfloat16 and {part.dtype for part in state} == {torch.float32}
+    assert relative_error(y.float(), layer(x, mask=mask)[0]) < 0.05
+    assert all(part.isfinite().all() for part in gradients([y], layer.parameters()))
