@@ -36,10 +36,9 @@ class Access : protected Slots {
     EACH(w, s.writers) {
       const Int first = w * s.heads;
       if (present && !present[w]) {
-        memcpy(next.read + first * size, old.read + first * size, s.heads * size * sizeof(float));
-        memcpy(next.reading + first * slots, old.reading + first * slots,
-               s.heads * slots * sizeof(float));
-        memcpy(next.writing + w * slots, old.writing + w * slots, slots * sizeof(float));
+        copy(next.read + first * size, old.read + first * size, s.heads * size);
+        copy(next.reading + first * slots, old.reading + first * slots, s.heads * slots);
+        copy(next.writing + w * slots, old.writing + w * slots, slots);
         continue;
       }
       decode(commands + w * s.width());
@@ -161,5 +160,7 @@ class Access : protected Slots {
     add_outer(added, raw + s.add(), claim);
   }
 
-  void share_slots() { EACH(i, n) share[i] = s.conflicts ? 1.f / (hits[i] + WEIGHT_FLOOR) : splat(1); }
+  void share_slots() {
+    EACH(i, n) share[i] = s.conflicts ? 1.f / (hits[i] + WEIGHT_FLOOR) : splat(1);
+  }
 };

@@ -17,15 +17,15 @@ class AccessBackward : Access {
     }
     share_slots();
     update_backward(next, grad);
-    memset(d_commands, 0, s.writers * s.width() * sizeof(float));
+    zero(d_commands, s.writers * s.width());
     EACH(w, s.writers) if (!present || present[w]) {
       decode(commands + w * s.width());
       d_raw = d_commands + w * s.width();
       get(weights, next.writing + w * slots);
       write_backward(old.writing + w * slots, grad.writing + w * slots);
       EACH(h, s.heads) {
-        const Int at = w * s.heads + h;
-        read_backward(h, old.reading + at * slots, grad.read + at * size, grad.reading + at * slots);
+        const Int k = w * s.heads + h;
+        read_backward(h, old.reading + k * slots, grad.read + k * size, grad.reading + k * slots);
       }
       for (Int j = s.erase(); j < s.strengths(); ++j) d_raw[j] *= plan[j] * (1 - plan[j]);
       for (Int j = s.strengths(); j < s.modes(); ++j)
@@ -109,7 +109,7 @@ class AccessBackward : Access {
     get(d_row, d_weights);
     add_scores(d_row, d_read, pool);
     add_outer(d_pool, d_read, weights);
-    memset(d_read, 0, size * sizeof(float));
+    zero(d_read, size);
     const float* mode = plan + s.modes() + 3 * h;
     const float d_mode[] = {dot(d_row, content), dot(d_row, rolled), d_row[0][0]};
     const float mean = mode[0] * d_mode[0] + mode[1] * d_mode[1] + mode[2] * d_mode[2];

@@ -45,48 +45,44 @@ class _Sequence(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         weights, first = rest[:5], rest[5:]
         (steps, rows, _), size = x.shape, first[_HIDDEN].shape[1]
-        depth = steps + 1 if keep else 2
-        history = [
-            x.new_empty(steps + 1 if i in (_READ, _HIDDEN) else depth, *part.shape)
-            for i, part in enumerate(first)
+        depths = [steps - 1 if keep else min(steps - 1, 2)] * len(first)
+        depths[_READ] = depths[_HIDDEN] = steps + 1
+        between: list[Any] = [
+            x.new_empty(depth, *part.shape) if depth else None
+            for depth, part in zip(depths, first, strict=True)
         ]
-        for past, part in zip(history, first, strict=True):
-            past[0] = part
-        work = [x.new_empty(depth - 1, rows, width) for width in (4 * size, len(weights[4]))]
-        lstm = weights[2] is None
+        last = [x.new_empty(part.shape) for part in first]
+        widths = 4 * size, weights[4].shape[0]
+        work = [x.new_empty(steps if keep else 1, rows, width) for width in widths]
         ctx.rules = rules
-        ctx.sizes = [*shape(_carry(*first).bank, rules), steps, size, int(lstm), depth]
-        call("sequence_forward", ctx.sizes, x, present, *weights, *history, *work)
-        ctx.save_for_backward(x, present, *weights, *history, *work, *first)
-        last = [past[steps % past.shape[0]].clone() for past in history]
-        return history[_READ][1:], history[_HIDDEN][1:], *last
+        ctx.sizes = [*shape(_carry(*first).bank, rules), steps, size, weights[2] is None, keep]
+        call("sequence_forward", ctx.sizes, x, present, *weights, *first, *between, *last, *work)
+        ctx.save_for_backward(x, present, *weights, *first, *between, *last, *work)
+        return between[_READ][1:], between[_HIDDEN][1:], *last
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         x, present, *saved = ctx.saved_tensors
-        weights, history, work, first = saved[:5], saved[5:12], saved[12:14], saved[14:]
+        weights, first, between, commands = saved[:5], saved[5:12], saved[12:19], saved[-1]
         if needs_reference(grads):
             reference = partial(_reference, ctx.rules, present)
             return None, None, None, *reference_gradients(reference, [x, *weights, *first], grads)
         lstm = weights[2] is None
-        d_first, d_x, d_commands = (
-            writable(grads[2:]),
-            x.new_empty(x.shape),
-            work[1].new_empty(work[1].shape),
-        )
+        d_first = writable(grads[2:])
+        d_x, d_commands = x.new_empty(x.shape), torch.empty_like(commands)
         d_recurrent = d_x if lstm else torch.empty_like(d_x)
         results = *d_first, d_x, d_recurrent, d_commands
-        call("sequence_backward", ctx.sizes, x, present, *saved[:14], *grads[:2], *results)
+        call("sequence_backward", ctx.sizes, x, present, *saved, *grads[:2], *results)
 
         def summed_outer(d_output: Tensor, inputs: Tensor) -> Tensor:
             return d_output.flatten(0, 1).T @ inputs.flatten(0, -2)
 
         with torch.autocast("cpu", enabled=False):
             d_weights = (
-                summed_outer(d_x, history[_READ][:-1]),
-                summed_outer(d_recurrent, history[_HIDDEN][:-1]),
+                summed_outer(d_x, between[_READ][:-1]),
+                summed_outer(d_recurrent, between[_HIDDEN][:-1]),
                 None if lstm else d_recurrent.sum((0, 1)),
-                summed_outer(d_commands, history[_HIDDEN][1:]),
+                summed_outer(d_commands, between[_HIDDEN][1:]),
                 d_commands.sum((0, 1)),
             )
         return None, None, None, d_x, *d_weights, *d_first

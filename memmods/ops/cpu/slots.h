@@ -22,33 +22,29 @@ struct Slots {
   void get_rolled(Vec* row, const float* from) const {
     row[n - 1] = Vec{};
     row[0][0] = from[slots - 1];
-    memcpy((float*)row + 1, from, (slots - 1) * sizeof(float));
+    copy((float*)row + 1, from, slots - 1);
   }
   void put_unrolled(float* to, const Vec* row) const {
     to[slots - 1] = row[0][0];
-    memcpy(to, (const float*)row + 1, (slots - 1) * sizeof(float));
+    copy(to, (const float*)row + 1, slots - 1);
   }
 
   void get_table(Vec* table, const float* pool) const {
-    const Int d1 = size, whole = slots / LANES;
+    const Int whole = slots / LANES;
     EACH(d, size) {
-      const float* p = pool + d;
-      for (Int i = 0; i < whole; ++i, p += LANES * d1)
-        table[d * n + i] =
-            Vec{p[0], p[d1], p[2 * d1], p[3 * d1], p[4 * d1], p[5 * d1], p[6 * d1], p[7 * d1]};
+      EACH(i, whole) table[d * n + i] = gather(pool + i * LANES * size + d, size);
       if (whole < n) table[d * n + whole] = Vec{};
-      EACH(s, slots % LANES) table[d * n + whole][s] = p[s * d1];
+      EACH(s, slots % LANES) table[d * n + whole][s] = pool[(whole * LANES + s) * size + d];
     }
   }
   void put_table(float* pool, const Vec* table) const {
-    const Int d1 = n * LANES, whole = size / LANES * LANES;
+    const Int stride = n * LANES;
     EACH(s, slots) {
-      const float* p = (const float*)table + s;
-      for (Int d = 0; d < whole; d += LANES, p += LANES * d1) {
-        Vec v = {p[0], p[d1], p[2 * d1], p[3 * d1], p[4 * d1], p[5 * d1], p[6 * d1], p[7 * d1]};
-        store(pool + s * size + d, v, LANES);
-      }
-      EACH(d, size - whole) pool[s * size + whole + d] = p[d * d1];
+      const float* from = (const float*)table + s;
+      float* to = pool + s * size;
+      Int d = 0;
+      for (; d + LANES <= size; d += LANES) store(to + d, gather(from + d * stride, stride), LANES);
+      for (; d < size; ++d) to[d] = from[d * stride];
     }
   }
 

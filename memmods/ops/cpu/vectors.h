@@ -14,8 +14,15 @@ constexpr Int LANES = 8;
 INLINE Int least(Int a, Int b) { return a < b ? a : b; }
 INLINE Int blocks(Int count, Int size) { return (count + size - 1) / size; }
 INLINE Vec splat(float x) { return Vec{x, x, x, x, x, x, x, x}; }
-INLINE Vec pick(IntVec mask, Vec a, Vec b) { return (Vec)((mask & (IntVec)a) | (~mask & (IntVec)b)); }
-INLINE float sum(Vec v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
+INLINE Vec pick(IntVec mask, Vec a, Vec b) {
+  return (Vec)((mask & (IntVec)a) | (~mask & (IntVec)b));
+}
+INLINE float sum(Vec v) {
+  return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+}
+INLINE Vec gather(const float* p, Int by) {
+  return Vec{p[0], p[by], p[2 * by], p[3 * by], p[4 * by], p[5 * by], p[6 * by], p[7 * by]};
+}
 
 // The first `count` floats, or eight if there are more. Missing lanes load as zero.
 INLINE Vec load(const float* from, Int count) {
@@ -32,6 +39,13 @@ INLINE Vec load(const float* from, Int count) {
 INLINE void store(float* to, Vec v, Int count) {
   if (count >= LANES) memcpy(to, &v, sizeof v);
   else EACH(i, count) to[i] = v[i];
+}
+
+INLINE void copy(float* to, const float* from, Int count) { memcpy(to, from, count * sizeof *to); }
+INLINE void zero(float* to, Int count) { memset(to, 0, count * sizeof *to); }
+INLINE void add(float* to, const float* from, Int count) {
+  for (Int i = 0; i < count; i += LANES)
+    store(to + i, load(to + i, count - i) + load(from + i, count - i), count - i);
 }
 
 // e^x for x <= 0, as 2^n times a Taylor series in the remainder. NaN stays NaN.
@@ -53,16 +67,17 @@ INLINE Vec sigmoid(Vec x) {
 
 INLINE Vec tanh_of(Vec x) { return 2.f * sigmoid(x + x) - 1.f; }
 
-// Zeroed, aligned working memory for one thread.
+// Aligned working memory for one thread.
 class Scratch {
   void* block;
   Vec* next;
 
  public:
-  explicit Scratch(Int vectors) : block(calloc(vectors + 1, sizeof(Vec))) {
+  explicit Scratch(Int vectors) : block(malloc((vectors + 1) * sizeof(Vec))) {
     if (!block) abort();
     next = (Vec*)(((size_t)block + sizeof(Vec) - 1) & ~(sizeof(Vec) - 1));
   }
+  Scratch(const Scratch&) = delete;
   ~Scratch() { free(block); }
   Vec* take(Int vectors) { return (next += vectors) - vectors; }
 };
