@@ -44,7 +44,7 @@ def fast_unroll(
     if frames.restart is not None or not _suits_cpu(rules, *tensors):
         return None
     (steps, rows, _), size = frames.x.shape, carry.hidden.shape[1]
-    if size > 96 and steps < 4 and rows < size // 2:
+    if size > 256 and steps < 4 and rows < size // 2:
         return None  # too little work to repay packing the weights
     if rows > 256 and 2 * carry.bank.pool.shape[0] <= torch.get_num_threads():
         return None  # a pool takes one thread, while PyTorch's products take them all
