@@ -8,6 +8,7 @@ from memmods.data.own_tracks import read_tracks
 from memmods.data.pedestrians import eth_ucy
 from memmods.data.plays import basketball
 from memmods.data.pushes import particles
+from memmods.data.reunions import reunions
 from memmods.data.tracks import Tracks
 from memmods.data.traffic import ind
 from memmods.data.trajectories import Splits, Trajectories
@@ -28,5 +29,6 @@ __all__ = [
     "read_amc",
     "read_asf",
     "read_tracks",
+    "reunions",
     "springs",
 ]

@@ -1,0 +1,6 @@
+"""Coordinate frames, the edge encoder and typed messages."""
+
+from memmods.graph.frames import AbsoluteFrame, Frame, Scene
+from memmods.graph.relative import RelativeFrame
+
+__all__ = ["AbsoluteFrame", "Frame", "RelativeFrame", "Scene"]

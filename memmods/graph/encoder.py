@@ -1,0 +1,43 @@
+"""The graph network that embeds every edge of every frame."""
+
+from torch import Tensor, nn
+
+from memmods.graph.blocks import FlatBatchNorm, PairLinear
+from memmods.graph.edges import incoming_mean
+
+
+def _paper_tail(size: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.ELU(inplace=True), nn.Linear(size, size), nn.ELU(inplace=True), FlatBatchNorm(size)
+    )
+
+
+def _light_tail(size: int) -> nn.Sequential:
+    return nn.Sequential(nn.LayerNorm(size), nn.SiLU())
+
+
+class EdgeEncoder(nn.Module):
+    """Eq 4 to 7: nodes to edges to nodes to edges, with a skip between the two edge stages.
+
+    With ``batch_norm`` each stage is the paper's two ELU layers and batch norm. Without, it is one
+    layer with layer norm, and no row, frame or padding affects another.
+
+    Shapes:
+        - nodes: ``(batch, time, entity, node_size)``
+        - edges: ``(batch, time, receiver, other, edge_size)``, or ``None`` if ``edge_size`` is 0
+        - output: ``(batch, time, receiver, other, size)``
+    """
+
+    def __init__(self, node_size: int, edge_size: int, size: int, batch_norm: bool) -> None:
+        super().__init__()
+        tail = _paper_tail if batch_norm else _light_tail
+        self.node1, self.node1_tail = nn.Linear(node_size, size), tail(size)
+        self.edge1, self.edge1_tail = PairLinear(size, edge_size, size), tail(size)
+        self.node2, self.node2_tail = nn.Linear(size, size), tail(size)
+        self.edge2, self.edge2_tail = PairLinear(size, size, size), tail(size)
+
+    def forward(self, nodes: Tensor, edges: Tensor | None, present: Tensor | None) -> Tensor:
+        nodes = self.node1_tail(self.node1(nodes))
+        edges = self.edge1_tail(self.edge1(nodes, edges))
+        nodes = self.node2_tail(self.node2(incoming_mean(edges, present)))
+        return self.edge2_tail(self.edge2(nodes, edges))

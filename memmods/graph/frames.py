@@ -1,0 +1,112 @@
+"""What a node and an edge see, and how a predicted change becomes the next frames."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from memmods.graph.edges import edge_mask
+
+
+class Scene(NamedTuple):
+    """The frames at which a model takes a step. Every field starts ``(batch, time, entity)``."""
+
+    origin: Tensor
+    """The normalised frame that changes are measured from."""
+    nodes: Tensor
+    """Node features."""
+    mask: Tensor | None
+    """Which entities are present."""
+    edge_mask: Tensor | None
+    """Which edges are present."""
+    edges: Tensor | None = None
+    """Edge features."""
+    geometry: Any = None
+    """Whatever else the frame's own decoder needs."""
+
+
+class Frame(nn.Module, ABC):
+    """A coordinate frame. It holds the model's normalisation, as buffers.
+
+    Attributes:
+        node_size: Features that a node sees.
+        edge_size: Features that an edge sees, which may be 0.
+        change_size: Numbers that a decoder predicts per entity and frame.
+        stride: Frames per model step.
+        lead_in: Frames for which an entity must be seen before its change can be predicted.
+    """
+
+    node_size: int
+    change_size: int
+    edge_size: int = 0
+    stride: int = 1
+    lead_in: int = 1
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+
+    def normalise(self, x: Tensor) -> Tensor:
+        """From the caller's units. Large float64 coordinates are centred before any rounding."""
+        return ((x - self.centre) / self.scale).to(self.scale.dtype)
+
+    def restore(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """To the caller's units and dtype."""
+        return (x.to(dtype) * self.scale + self.centre).to(dtype)
+
+    @abstractmethod
+    def calibrate(self, x: Tensor, mask: Tensor) -> None:
+        """Set the buffers from training data in the caller's units."""
+
+    @abstractmethod
+    def observe(self, x: Tensor, mask: Tensor | None, state: Any) -> tuple[Scene, Any]:
+        """See normalised frames, the last of which is a step. ``state`` is ``None`` at first."""
+
+    @abstractmethod
+    def advance(self, origin: Tensor, change: Tensor) -> Tensor:
+        """The frames ``(..., ahead, features)`` that ``change`` leads to from ``origin``."""
+
+    @abstractmethod
+    def change(self, origin: Tensor, future: Tensor) -> Tensor:
+        """The inverse of :meth:`advance`: ``(..., ahead, change_size)``."""
+
+
+def halves(features: int) -> int:
+    """How many groups share a range in the papers' units: positions and velocities, or one."""
+    return 2 if features >= 4 and features % 2 == 0 else 1
+
+
+def paper_range(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre and half range that take positions, and velocities, each to ``[-1, 1]``."""
+    features = rows.shape[-1]
+    groups = rows.unflatten(-1, (halves(features), -1))
+    low, high = groups.amin((0, 2)), groups.amax((0, 2))
+    radius = torch.where(high > low, (high - low) / 2, 1)
+    repeats = features // len(low)
+    return ((low + high) / 2).repeat_interleave(repeats), radius.repeat_interleave(repeats)
+
+
+class AbsoluteFrame(Frame):
+    """The papers' frame: nodes see their coordinates, and every feature gets a residual."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__(features)
+        self.node_size = self.change_size = features
+
+    def calibrate(self, x: Tensor, mask: Tensor) -> None:
+        centre, scale = paper_range(x[mask])
+        self.centre.copy_(centre)
+        self.scale.copy_(scale)
+
+    def observe(self, x: Tensor, mask: Tensor | None, state: None) -> tuple[Scene, None]:
+        return Scene(x, x, mask, edge_mask(mask)), None
+
+    def advance(self, origin: Tensor, change: Tensor) -> Tensor:
+        return origin.unsqueeze(-2) + change
+
+    def change(self, origin: Tensor, future: Tensor) -> Tensor:
+        return future - origin.unsqueeze(-2)

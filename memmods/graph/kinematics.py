@@ -1,0 +1,102 @@
+"""Integration of velocity changes, with constants measured from the data."""
+
+import torch
+from torch import Tensor, nn
+
+
+def rms(x: Tensor, floor: Tensor | float = 1e-6) -> Tensor:
+    """Root mean square, kept above ``floor`` so that it can divide."""
+    return (x.square().sum() / max(x.numel(), 1)).sqrt().clamp(min=floor)
+
+
+class Kinematics(nn.Module):
+    """The rule ``p' = p + dt * v + lead * (v' - v) + drift + slip``.
+
+    ``dt``, ``lead`` and ``drift`` are a least-squares fit, so the time step, the integrator and
+    the units can be anything. A decoder predicts ``v' - v`` and the slip, both in units of their
+    usual size. Slip is nothing in a simulator, and everything where ``v`` is no velocity at all.
+
+    A state is ``(..., 2 * dimensions)`` and a change is ``(..., ahead, 2 * dimensions)``.
+    """
+
+    dt: Tensor
+    lead: Tensor
+    drift: Tensor
+    unit: Tensor
+    gain: Tensor
+
+    def __init__(self, dimensions: int, horizon: int) -> None:
+        super().__init__()
+        self.register_buffer("dt", torch.tensor(1.0))
+        self.register_buffer("lead", torch.tensor(1.0))
+        self.register_buffer("drift", torch.zeros(dimensions))
+        # Per frame ahead: constant velocity's error in position and in velocity, and the share of
+        # the first that is slip.
+        self.register_buffer("unit", torch.ones(horizon, 2))
+        self.register_buffer("gain", torch.ones(horizon, 1))
+
+    def calibrate(self, states: Tensor, known: Tensor, isotropic: bool) -> None:
+        """Fit to ``states``, ``(batch, time, entity, 2 * dimensions)``, where ``known``."""
+        pairs = known[:, :-1] & known[:, 1:]
+        if not pairs.any():
+            return
+        before, after = states[:, :-1][pairs].double(), states[:, 1:][pairs].double()
+        moved, turned = (after - before).chunk(2, -1)
+        terms = torch.stack([before.chunk(2, -1)[1], turned, moved], -1)
+        mean = torch.zeros_like(terms[0]) if isotropic else terms.mean(0)
+        rows = (terms - mean).flatten(0, 1)
+        fitted = torch.linalg.pinv(rows[:, :2].T @ rows[:, :2]) @ (rows[:, :2].T @ rows[:, 2])
+        self.dt.copy_(fitted[0])
+        self.lead.copy_(fitted[1])
+        self.drift.copy_(mean[:, 2] - mean[:, :2] @ fitted)
+        self._measure_units(states, known)
+
+    def _measure_units(self, states: Tensor, known: Tensor) -> None:
+        position, velocity = states.chunk(2, -1)
+        integral = torch.zeros_like(velocity)
+        for ahead in range(1, len(self.unit) + 1):
+            known = known[:, :-1] & known[:, 1:]
+            if not known.any():
+                break
+            start = velocity[:, :-ahead]
+            turned = velocity[:, ahead:] - start
+            error = position[:, ahead:] - position[:, :-ahead] - ahead * self._coast(start)
+            integral = integral[:, :-1]
+            slip = error - integral - self.lead * turned
+            integral = integral + self.dt * turned
+            # Later rows keep these values if no scene is long enough to measure their own.
+            self.unit[ahead - 1 :] = torch.stack([rms(error[known]), rms(turned[known])])
+            self.gain[ahead - 1 :] = (rms(slip[known], 0) / self.unit[ahead - 1, 0]).clamp(max=1)
+
+    def _coast(self, velocity: Tensor) -> Tensor:
+        return self.dt * velocity + self.drift
+
+    def _baseline(self, origin: Tensor, turned: Tensor) -> Tensor:
+        """Positions without slip, where ``turned`` is each frame's velocity less the origin's."""
+        position, velocity = origin.unsqueeze(-2).chunk(2, -1)
+        moved = (self._coast(velocity) + self.dt * turned).cumsum(-2)
+        return position + (moved + (self.lead - self.dt) * turned)
+
+    def advance(self, origin: Tensor, change: Tensor) -> Tensor:
+        """The states that ``change`` leads to."""
+        unit = self.unit[: change.shape[-2]]
+        slip, turned = change.chunk(2, -1)
+        turned = turned * unit[:, 1:]
+        position = self._baseline(origin, turned) + slip * unit[:, :1]
+        return torch.cat([position, origin.unsqueeze(-2).chunk(2, -1)[1] + turned], -1)
+
+    def change(self, origin: Tensor, future: Tensor) -> Tensor:
+        """The inverse of :meth:`advance`."""
+        unit = self.unit[: future.shape[-2]]
+        position, velocity = future.chunk(2, -1)
+        turned = velocity - origin.unsqueeze(-2).chunk(2, -1)[1]
+        slip = position - self._baseline(origin, turned)
+        return torch.cat([slip / unit[:, :1], turned / unit[:, 1:]], -1)
+
+    def displacement(self, change: Tensor) -> Tensor:
+        """What a change does to position and velocity, in units of constant velocity's error."""
+        unit = self.unit[: change.shape[-2]]
+        slip, turned = change.chunk(2, -1)
+        velocity = turned * unit[:, 1:]
+        moved = self.dt * velocity.cumsum(-2) + (self.lead - self.dt) * velocity
+        return torch.cat([slip + moved / unit[:, :1], turned], -1)

@@ -1,0 +1,219 @@
+"""The default frame: relative geometry in, integrated velocity changes out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from memmods.graph.edges import at_receivers, at_senders, edge_mask
+from memmods.graph.frames import Frame, Scene
+from memmods.graph.kinematics import Kinematics, rms
+
+SYMMETRIES = ("translation", "isotropy")
+BANDS = 6  # running means of velocity, over 1, 2, 4, ... frames
+RINGS = 8  # bumps over log distance
+MAX_STRETCH = 20  # a coordinate this many times narrower than the widest has other units
+CALIBRATION_SCENES = 512
+
+
+class Geometry(NamedTuple):
+    """Vectors that a decoder may scale and add, so that its output turns as the scene does."""
+
+    own_axes: Tensor  # (batch, time, entity, axis, dimension): velocity, and any position
+    node_axes: Tensor  # the same with the recent changes of velocity
+    edge_axes: Tensor  # (batch, time, receiver, other, axis, dimension)
+    pair: Tensor  # the edge features that need no past frame
+    crowd: Tensor  # node features with its place in the whole scene, for the outlook alone
+    slip: Tensor  # (ahead, 1): how much of a position's error its velocity leaves unexplained
+
+
+class Track(NamedTuple):
+    """What the frame remembers of each entity."""
+
+    position: Tensor
+    means: Tensor
+    age: Tensor
+
+
+class RelativeFrame(Frame):
+    """Nodes see their recent motion, and edges see relative position and velocity.
+
+    Args:
+        features: Size of a frame.
+        velocities: Whether the second half of a frame is the velocity of the first.
+        symmetries: ``"translation"`` hides where an entity is. ``"isotropy"`` hides every
+            direction, so that rotating or mirroring a scene does just the same to its forecast.
+        identities: If not 0, every scene has this many entities in one order, and nodes see which
+            they are.
+        stride: Frames per model step.
+        horizon: The most frames that one change covers.
+    """
+
+    band_scale: Tensor
+    distance_scale: Tensor
+    usual_place: Tensor  # of each identity within its scene, which says nothing and is taken away
+    place_scale: Tensor
+
+    def __init__(
+        self,
+        features: int,
+        velocities: bool,
+        symmetries: Sequence[str] = (),
+        identities: int = 0,
+        stride: int = 1,
+        horizon: int = 1,
+    ) -> None:
+        super().__init__(features)
+        self.velocities, self.identities, self.stride = velocities, identities, stride
+        self.located, self.isotropic = "translation" not in symmetries, "isotropy" in symmetries
+        self.dimensions = features // 2 if velocities else features
+        self.lead_in = 1 if velocities else 2
+        self.change_size = 2 * self.dimensions
+        self.kinematics = Kinematics(self.dimensions, max(stride, horizon))
+        self.register_buffer("band_scale", torch.ones(BANDS, 1))
+        self.register_buffer("distance_scale", torch.tensor(1.0))
+        self.register_buffer("usual_place", torch.zeros(max(identities, 1), self.dimensions))
+        self.register_buffer("place_scale", torch.tensor(1.0))
+        scene, _ = self.observe(torch.zeros(1, 1, max(identities, 2), features), None, None)
+        assert scene.edges is not None
+        self.node_size, self.edge_size = scene.nodes.shape[-1], scene.edges.shape[-1]
+        self.own_axes = scene.geometry.own_axes.shape[-2]
+        self.node_axes = scene.geometry.node_axes.shape[-2]
+        self.edge_axes = scene.geometry.edge_axes.shape[-2]
+        self.pair_size = scene.geometry.pair.shape[-1]
+        self.crowd_size = scene.geometry.crowd.shape[-1]
+
+    def calibrate(self, x: Tensor, mask: Tensor) -> None:
+        self._set_units(x[mask].double().unflatten(-1, (-1, self.dimensions)))
+        every = -(-len(x) // CALIBRATION_SCENES)
+        x, mask = x[::every], mask[::every]
+        x = self.normalise(x).masked_fill(~mask.unsqueeze(-1), 0)
+        if not self.velocities:
+            moves = x.diff(dim=1)[mask[:, 1:] & mask[:, :-1]]
+            self.kinematics.dt.copy_(rms(moves))
+        states, bands, ages, _ = self._follow(x, mask, None)
+        self.band_scale.copy_(torch.stack([rms(b) for b in bands[mask].unbind(-2)])[:, None])
+        position = x[..., : self.dimensions]
+        apart = (position - scene_mean(position, mask)) * mask.unsqueeze(-1)
+        self.distance_scale.copy_(rms(apart[mask], 1e-3) * (2 * self.dimensions) ** 0.5)
+        if self.identities and not self.isotropic:
+            self.usual_place.copy_(apart.sum((0, 1)) / mask.sum((0, 1)).clamp(min=1)[:, None])
+        self.place_scale.copy_(rms((apart - self.usual_place)[mask], 1e-3))
+        self.kinematics.calibrate(states, ages >= self.lead_in, self.isotropic)
+
+    def _set_units(self, rows: Tensor) -> None:
+        """From ``(row, position and velocity, dimension)``: one length and one speed."""
+        centre = rows.mean(0)
+        if self.isotropic:
+            centre[1:] = 0
+        spread = (rows - centre).square().mean(0).sqrt()
+        stretch = torch.ones_like(spread[0])
+        if not self.isotropic:
+            narrow = (MAX_STRETCH * spread[0] / spread[0].max()).clamp(max=1)
+            stretch = torch.where(narrow > 1e-9, narrow, 1)
+        size = (spread / stretch).square().mean(-1, keepdim=True).sqrt()
+        self.centre.copy_(centre.flatten())
+        self.scale.copy_((torch.where(size > 0, size, 1) * stretch).flatten())
+
+    def _follow(
+        self, x: Tensor, mask: Tensor | None, track: Track | None
+    ) -> tuple[Tensor, Tensor, Tensor, Track]:
+        """Each frame's position and velocity, its velocity split into time scales, and its age."""
+        position = x[..., : self.dimensions]
+        if track is None:
+            first = position[:, 0]
+            means = first.new_zeros(*first.shape[:2], BANDS, self.dimensions)
+            track = Track(first, means, torch.zeros_like(first[..., 0], dtype=torch.long))
+        present = torch.ones_like(x[..., 0], dtype=torch.bool) if mask is None else mask
+        clock = torch.arange(1, x.shape[1] + 1, device=x.device)[:, None]
+        ages = clock - torch.where(present, -track.age.unsqueeze(1), clock).cummax(1).values
+        if self.velocities:
+            velocity = x[..., self.dimensions :]
+        else:
+            velocity = position.diff(dim=1, prepend=track.position.unsqueeze(1))
+            velocity = velocity * (ages > 1).unsqueeze(-1) / self.kinematics.dt
+        rates = 0.5 ** torch.arange(BANDS, device=x.device, dtype=x.dtype).unsqueeze(-1)
+        means, history = track.means, []
+        fresh = (ages <= self.lead_in)[..., None, None]
+        for now, new in zip(velocity.unsqueeze(-2).unbind(1), fresh.unbind(1), strict=True):
+            means = torch.where(new, now, means)
+            history.append(means)
+            means = means.lerp(now, rates)
+        bands = -torch.stack(history, 1).diff(dim=-2, prepend=velocity.unsqueeze(-2))
+        states = torch.cat([position, velocity], -1)
+        return states, bands, ages, Track(position[:, -1], means, ages[:, -1])
+
+    def observe(self, x: Tensor, mask: Tensor | None, state: Track | None) -> tuple[Scene, Track]:
+        origin, bands, _, state = self._follow(x, mask, state)
+        steps = slice((x.shape[1] - 1) % self.stride, None, self.stride)
+        origin, bands = origin[:, steps], bands[:, steps] / self.band_scale
+        mask = None if mask is None else mask[:, steps]
+        position, velocity = origin.chunk(2, -1)
+        own = torch.stack([velocity, position] if self.located else [velocity], -2)
+        axes = torch.cat([own[..., :1, :], bands, own[..., 1:, :]], -2)
+        tame = _compress(axes)
+        nodes = [self._describe(tame)]
+        if self.identities:
+            which = torch.eye(self.identities, device=x.device, dtype=x.dtype)
+            nodes.append(3 * which.expand(*origin.shape[:3], -1))
+        apart = (position - scene_mean(position, mask) - self.usual_place) / self.place_scale
+        crowd = torch.cat([apart.unsqueeze(-2), axes], -2)
+        edge_axes, pair, edges = self._relate(position, velocity, tame)
+        crowd = self._describe(_compress(crowd))
+        geometry = Geometry(own, axes, edge_axes, pair, crowd, self.kinematics.gain)
+        return Scene(origin, torch.cat(nodes, -1), mask, edge_mask(mask), edges, geometry), state
+
+    def _describe(self, vectors: Tensor) -> Tensor:
+        """Features of ``(..., vector, dimension)``: coordinates, unless directions are hidden."""
+        lengths = vectors.norm(dim=-1)
+        if not self.isotropic:
+            return torch.cat([vectors.flatten(-2), lengths], -1)
+        count = vectors.shape[-2]
+        row, column = torch.triu_indices(count, count, 1, device=vectors.device)
+        products = (vectors[..., row, :] * vectors[..., column, :]).sum(-1)
+        return torch.cat([products.asinh(), lengths], -1)
+
+    def _relate(
+        self, position: Tensor, velocity: Tensor, tame: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The axes of each edge, its features in this frame, and those with last accelerations."""
+        offset = (at_receivers(position) - at_senders(position)) / self.distance_scale
+        closing = at_receivers(velocity) - at_senders(velocity)
+        distance = offset.norm(dim=-1, keepdim=True)
+        towards = offset / (distance + 1e-6)
+        own = at_receivers(tame[..., :2, :])
+        other = at_senders(tame[..., :2, :])
+        along = [(end * towards.unsqueeze(-2)).sum(-1) for end in (own, other)]
+        aligned = (own * other).sum(-1).asinh()
+        log_distance = (distance + 0.01).log()
+        rings = torch.linspace(-2.5, 0.5, RINGS, device=offset.device, dtype=offset.dtype)
+        scalars = [distance.asinh(), log_distance + 1, closing.norm(dim=-1, keepdim=True).asinh()]
+        scalars.append((-(2.3 * (log_distance - rings)).square().clamp(max=30)).exp())
+        if not self.isotropic:
+            scalars += [towards, offset.asinh(), closing.asinh()]
+        moving, turning = torch.stack([*along, aligned], -1).unbind(-2)
+        pair = torch.cat([*scalars, moving], -1)
+        return torch.stack([towards, offset, closing], -2), pair, torch.cat([pair, turning], -1)
+
+    def advance(self, origin: Tensor, change: Tensor) -> Tensor:
+        return self.kinematics.advance(origin, change)[..., : len(self.centre)]
+
+    def change(self, origin: Tensor, future: Tensor) -> Tensor:
+        if not self.velocities:
+            moved = future.diff(dim=-2, prepend=origin[..., None, : self.dimensions])
+            future = torch.cat([future, moved / self.kinematics.dt], -1)
+        return self.kinematics.change(origin, future)
+
+
+def scene_mean(values: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return values.mean(2, keepdim=True)
+    weight = mask.reshape(*mask.shape, *[1] * (values.ndim - 3))
+    return (values * weight).sum(2, keepdim=True) / weight.sum(2, keepdim=True).clamp(min=1)
+
+
+def _compress(vectors: Tensor) -> Tensor:
+    """Shorten long vectors logarithmically, so that a rare jolt does not swamp a network."""
+    length = vectors.norm(dim=-1, keepdim=True) + 1e-6
+    return vectors * (length.asinh() / length)

@@ -1,0 +1,83 @@
+"""The default decoder's direct forecast of many frames at once."""
+
+import torch
+from torch import Tensor, nn
+
+from memmods.graph.blocks import VectorHead, mlp
+from memmods.graph.frames import Scene
+from memmods.graph.relative import RelativeFrame, scene_mean
+
+KNOTS = 10  # an outlook is a blend of this many curves over time
+GLANCES = 2  # weighted means of the vectors between an entity and the others
+
+
+def _residual(size: int) -> nn.Module:
+    return nn.Sequential(nn.LayerNorm(size), mlp(size, 2 * size, size, activation=nn.SiLU))
+
+
+class WholeScene(nn.Module):
+    """For entities with identities: a code of all of them at once, and curves read from it."""
+
+    def __init__(self, frame: RelativeFrame, size: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(frame.identities * frame.crowd_size, size)
+        self.blocks = nn.ModuleList([_residual(size), _residual(size)])
+        self.curves = None
+        if not frame.isotropic:
+            self.curves = nn.Linear(size, frame.identities * 2 * KNOTS * frame.dimensions)
+            nn.init.zeros_(self.curves.weight)
+            nn.init.zeros_(self.curves.bias)
+
+    def forward(self, scene: Scene) -> tuple[Tensor, Tensor | None]:
+        crowd = scene.geometry.crowd
+        if scene.mask is not None:
+            crowd = crowd * scene.mask.unsqueeze(-1)
+        code = self.embed(crowd.flatten(2))
+        for block in self.blocks:
+            code = code + block(code)
+        if self.curves is None:
+            return code.unsqueeze(2), None
+        return code.unsqueeze(2), self.curves(code).unflatten(2, (crowd.shape[2], 2 * KNOTS, -1))
+
+
+class Outlook(nn.Module):
+    """Predicts the next ``horizon`` frames from the states of an entity, its edges and its scene.
+
+    Stepping on one's own predictions suits smooth laws. It compounds the errors of noisy data,
+    where this head, which is trained on the error of a whole forecast, does better.
+    """
+
+    def __init__(self, frame: RelativeFrame, size: int, context_size: int, horizon: int) -> None:
+        super().__init__()
+        self.attend = nn.Linear(context_size + frame.pair_size, GLANCES)
+        inputs = size + frame.crowd_size + GLANCES * (context_size + frame.pair_size)
+        axes = frame.node_axes + GLANCES * frame.edge_axes
+        self.own = nn.Sequential(nn.Linear(inputs, size), nn.LayerNorm(size), nn.SiLU())
+        self.whole = WholeScene(frame, 2 * size) if frame.identities else None
+        self.from_scene = nn.Linear(2 * size if frame.identities else size, size)
+        self.block = _residual(size)
+        self.curves = VectorHead(size, 2 * KNOTS, axes, frame.dimensions, not frame.isotropic)
+        place = (KNOTS - 1) * torch.linspace(0, 1, horizon).sqrt().unsqueeze(-1)
+        hats = (1 - (place - torch.arange(KNOTS)).abs()).clamp(min=0)
+        self.blend = nn.Parameter(hats.expand(2, -1, -1).clone())
+
+    def _glance(self, scene: Scene, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Attention over incoming edges, which may rest on none, so that a crowd changes little."""
+        pair, axes = scene.geometry.pair, scene.geometry.edge_axes
+        edges = pair if context is None else torch.cat([pair, context], -1)
+        scores = self.attend(edges).mT
+        if scene.edge_mask is not None:
+            scores = scores.masked_fill(~scene.edge_mask.unsqueeze(-2), -torch.inf)
+        weights = nn.functional.pad(scores, (0, 1)).softmax(-1)[..., :-1]
+        vectors = (weights @ axes.flatten(-2)).unflatten(-1, axes.shape[-2:])
+        return (weights @ edges).flatten(-2), vectors.flatten(3, 4)
+
+    def forward(self, scene: Scene, hidden: Tensor, context: Tensor | None) -> Tensor:
+        features, axes = self._glance(scene, context)
+        own = self.own(torch.cat([hidden, scene.geometry.crowd, features], -1))
+        code, shared = self.whole(scene) if self.whole else (scene_mean(own, scene.mask), None)
+        own = own + self.block(own + self.from_scene(code))
+        curves = self.curves(own, torch.cat([scene.geometry.node_axes, axes], -2))
+        curves = (curves if shared is None else curves + shared).unflatten(-2, (2, KNOTS))
+        slip, turned = torch.einsum("phk,...pkd->p...hd", self.blend, curves)
+        return torch.cat([slip * scene.geometry.slip, turned], -1)

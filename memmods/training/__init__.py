@@ -1,0 +1,16 @@
+"""Fitting, evaluating and saving models."""
+
+from memmods.training.evaluation import Errors, RelationScores, evaluate, score_relations
+from memmods.training.files import load, save
+from memmods.training.loop import History, fit
+
+__all__ = [
+    "Errors",
+    "History",
+    "RelationScores",
+    "evaluate",
+    "fit",
+    "load",
+    "save",
+    "score_relations",
+]

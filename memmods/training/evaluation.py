@@ -1,0 +1,155 @@
+"""Scores of forecasts and of inferred relations."""
+
+from collections.abc import Callable
+from itertools import permutations
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from memmods.data import Trajectories
+from memmods.graph.frames import halves, paper_range
+from memmods.models import RelationalModel
+from memmods.training.batches import pieces, trim
+
+Forecaster = RelationalModel | Callable[[Tensor, int, Tensor], Tensor]
+
+
+class Errors(NamedTuple):
+    """Mean errors at each forecast step, ``(steps,)``. NaN where nothing could be scored."""
+
+    squared: Tensor
+    """Over entities and features, with positions, and velocities, scaled to ``[-1, 1]``."""
+    distance: Tensor
+    """Displacement, in the data's units. Its mean is the ADE and its last value the FDE."""
+
+
+class RelationScores(NamedTuple):
+    """Agreement with labels. Precision, recall and F1 count every label but 0 as positive."""
+
+    precision: float
+    recall: float
+    f1: float
+    accuracy: float
+
+
+def evaluate(
+    model: Forecaster,
+    data: Trajectories,
+    seen: int,
+    steps: int,
+    *,
+    units: Trajectories | None = None,
+    whole_tracks: bool = False,
+) -> Errors:
+    """Forecast ``steps`` frames of each scene from its first ``seen``, and score them.
+
+    Args:
+        model: A model, or a function ``(x, steps, mask) -> trajectory`` such as
+            :func:`~memmods.models.constant_velocity`.
+        data: Scenes of at least ``seen + steps`` frames.
+        seen: Frames given.
+        steps: Frames forecast.
+        units: The data whose range is scaled to ``[-1, 1]``: the training set in the papers, and
+            ``data`` itself by default.
+        whole_tracks: Score only entities present in all these frames, as is the custom for ETH-UCY.
+            Otherwise score each from the last frame seen for as long as it stays.
+    """
+    if min(seen, steps) < 1 or seen + steps > data.x.shape[1]:
+        raise ValueError(
+            f"expected seen and steps of 1 or more, in all at most {data.x.shape[1]} frames, "
+            f"got {seen} and {steps}; cut longer windows or forecast fewer steps"
+        )
+    tally = Tally(units or data, steps)
+    for piece in pieces(data):
+        x, mask = piece.x[:, : seen + steps], piece.mask[:, : seen + steps]
+        if isinstance(model, RelationalModel):
+            x, mask = to_model(model, x, mask)
+            forecast = model.forecast(x[:, :seen], steps, mask[:, :seen]).trajectory
+        else:
+            forecast = model(x[:, :seen], steps, mask[:, :seen])
+        scored = mask[:, seen - 1 :].cummin(1).values[:, 1:]
+        if whole_tracks:
+            scored = scored & mask.all(1, keepdim=True)
+        tally.add((forecast - x[:, seen:])[scored], scored.nonzero()[:, 1])
+    return tally.errors()
+
+
+def evaluate_arrivals(
+    model: RelationalModel, data: Trajectories, seen: int, steps: int, *, units: Trajectories
+) -> Errors:
+    """The traffic protocol: forecast every entity after its own first ``seen`` frames, at once."""
+    tally = Tally(units, steps)
+    for piece in pieces(data):
+        x, mask = to_model(model, piece.x, piece.mask)
+        ahead = mask.cumsum(1) - seen
+        known = x.masked_fill(~(mask & (ahead < 1)).unsqueeze(-1), torch.nan)
+        out = model.forecast(
+            x[:, :1], x.shape[1] - 1, mask[:, :1], arrivals=known[:, 1:], stays=mask[:, 1:]
+        )
+        scored = out.mask & (ahead[:, 1:] >= 1) & (ahead[:, 1:] <= steps)
+        tally.add((out.trajectory - x[:, 1:])[scored], ahead[:, 1:][scored] - 1)
+    return tally.errors()
+
+
+def to_model(model: RelationalModel, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """A batch on the model's device, without the padding that it does not need."""
+    if not model.fixed_entities:
+        x, mask = trim(x, mask)
+    return x.to(model.device), mask.to(model.device)
+
+
+class Tally:
+    """Sums of errors by forecast step."""
+
+    def __init__(self, units: Trajectories, steps: int) -> None:
+        self.scale = paper_range(units.x[units.mask])[1].cpu().double()
+        self.sums = torch.zeros(steps, 3, dtype=torch.float64)
+
+    def add(self, errors: Tensor, step: Tensor) -> None:
+        errors = errors.cpu().double().nan_to_num(torch.inf, torch.inf, -torch.inf)
+        squared = (errors / self.scale).square().mean(-1)
+        distance = errors.chunk(halves(len(self.scale)), -1)[0].norm(dim=-1)
+        self.sums.index_add_(
+            0, step.cpu(), torch.stack([squared, distance, torch.ones_like(squared)], -1)
+        )
+
+    def errors(self) -> Errors:
+        return Errors(*(self.sums[:, :2] / self.sums[:, 2:]).unbind(1))
+
+
+def score_relations(
+    relations: Tensor, labels: Tensor, mask: Tensor | None = None
+) -> RelationScores:
+    """Score the most probable relations. Three or more types are matched to labels at their best.
+
+    Shapes:
+        - relations: ``(batch, time, sender, receiver, edge_types)``
+        - labels: ``(batch, time, sender, receiver)``; the diagonal is not scored
+        - mask: ``(batch, time, entities)``
+    """
+    if relations.shape[:-1] != labels.shape:
+        raise ValueError(
+            f"expected labels of shape {tuple(relations.shape[:-1])}, got {tuple(labels.shape)}; "
+            "give both the same frames"
+        )
+    scored = ~torch.eye(labels.shape[-1], dtype=torch.bool).expand_as(labels)
+    if mask is not None:
+        scored = scored & (mask.unsqueeze(-1) & mask.unsqueeze(-2)).cpu()
+    guess, truth = relations.argmax(-1).cpu()[scored], labels.cpu()[scored]
+    types = max(relations.shape[-1], int(truth.max()) + 1)
+    if types > 8:
+        raise ValueError(f"expected at most 8 types to match to labels, got {types}")
+    counts = torch.bincount(truth * types + guess, minlength=types**2).view(types, types)
+    if types > 2:
+        table = counts.tolist()
+        best = max(permutations(range(types)), key=lambda p: sum(map(list.__getitem__, table, p)))
+        counts = counts[:, list(best)]
+    hits = int(counts.diagonal()[1:].sum())
+    claimed, real = int(counts[:, 1:].sum()), int(counts[1:].sum())
+    return RelationScores(
+        hits / max(claimed, 1),
+        hits / max(real, 1),
+        2 * hits / max(claimed + real, 1),
+        int(counts.trace()) / len(truth),
+    )

@@ -1,0 +1,113 @@
+"""How each recipe trains: its schedule, its optimiser and its validation error."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from memmods.data import Trajectories
+from memmods.models import RelationalModel
+from memmods.training.batches import pieces, spans
+from memmods.training.evaluation import evaluate, to_model
+
+STEPS = 800, 20_000  # the fewest and the most that the default recipe takes unasked
+EPOCHS = 20
+PAPER_EPOCHS = 400
+WINDOW = 200  # model steps, beyond which scenes are cut
+BATCH_EDGES = 2**16  # over all the steps of a batch whose size is not given
+VALIDATIONS = 5
+VALID_SCENES, VALID_EDGES = 256, 2**18
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Everything that decides a run, beside its model and data."""
+
+    paper: bool
+    steps: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    window: int
+    seen: int | None
+    validate_every: int
+    seed: int
+
+    def rate(self, step: int) -> float:
+        """The paper halves its rate midway. The default warms up, then follows a cosine to 0."""
+        done = step / self.steps
+        if self.paper:
+            return self.learning_rate * (1 if done < 0.5 else 0.5)
+        warm = min(0.04 + done / 0.1, 1)
+        return self.learning_rate * warm * (1 + math.cos(math.pi * max(done - 0.1, 0) / 0.9)) / 2
+
+    def optimiser(self, model: RelationalModel) -> torch.optim.Optimizer:
+        """AdamW, with decay on weight matrices alone."""
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in model.parameters() if p.ndim == 2]},
+            {"params": [p for p in model.parameters() if p.ndim != 2], "weight_decay": 0.0},
+        ]
+        betas = (0.9, 0.999 if self.paper else 0.98)
+        return torch.optim.AdamW(groups, betas=betas, weight_decay=self.weight_decay, fused=True)
+
+
+def default_steps(model: RelationalModel, per_epoch: int) -> int:
+    """The paper's epochs, or enough steps for small data and not too many for large."""
+    if model.settings.paper:
+        return PAPER_EPOCHS * per_epoch
+    return min(max(EPOCHS * per_epoch, STEPS[0]), STEPS[1])
+
+
+def default_decay(model: RelationalModel, per_epoch: int) -> float:
+    """Weights fade over about 100 epochs, so small data is regularised the most."""
+    return 0.0 if model.settings.paper else min(max(2 / per_epoch, 0.03), 0.3)
+
+
+def default_window(model: RelationalModel, train: Trajectories) -> int:
+    """Whole scenes, unless they are very long."""
+    first, end = spans(train)
+    return min(int((end - first).max()), WINDOW * model.frame.stride)
+
+
+def default_batch_size(model: RelationalModel, train: Trajectories, window: int) -> int:
+    """16 windows, or fewer of a crowded scene."""
+    entities = float(train.mask.sum(-1).amax(1).float().mean())
+    edges = entities**2 * window / model.frame.stride
+    return 16 if model.settings.paper else max(min(int(BATCH_EDGES / edges), 16), 1)
+
+
+def validation_windows(valid: Trajectories, window: int, model: RelationalModel) -> Trajectories:
+    """Windows like those of training. The default recipe takes a bounded, even sample of them."""
+    length = min(window, int(spans(valid)[1].max()))
+    if valid.x.shape[1] > length:
+        valid = valid.windows(length, length if model.settings.paper else max(length // 2, 1))
+    edges = int(valid.mask.sum(-1).square().sum()) // model.frame.stride
+    every = max(math.ceil(len(valid) / VALID_SCENES), math.ceil(edges / VALID_EDGES))
+    return valid if model.settings.paper else valid[:: min(every, max(len(valid) // 8, 1))]
+
+
+@torch.no_grad()
+def validation_error(model: RelationalModel, valid: Trajectories, schedule: Schedule) -> float:
+    """The paper's negative log likelihood, or the default recipe's forecast error.
+
+    The latter also leaves ``model.direct`` at whichever setting forecasts better.
+    """
+    if schedule.paper:
+        total = sum(
+            float(model(*to_model(model, piece.x, piece.mask)).nll) * len(piece)
+            for piece in pieces(valid)
+        )
+        return total / len(valid)
+    frames = valid.x.shape[1]
+    starts = {frames // 5, frames // 2} if schedule.seen is None else {schedule.seen}
+    starts = {min(max(seen, 2), frames - 1) for seen in starts}
+    errors = {}
+    for model.direct in (False, True):
+        curves = [
+            evaluate(model, valid, seen, min(frames - seen, model.settings.horizon)).squared
+            for seen in starts
+        ]
+        errors[model.direct] = float(torch.cat(curves).nanmean().nan_to_num(math.inf, math.inf))
+    model.direct = errors[True] < errors[False]
+    return errors[model.direct]
