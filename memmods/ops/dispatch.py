@@ -11,10 +11,9 @@ from torch import Tensor
 
 from memmods.ops.access import Bank, access
 from memmods.ops.cells import CellWeights
-from memmods.ops.cpu.build import library
-from memmods.ops.cpu.calls import plain
-from memmods.ops.cpu.sequence import fused_unroll
-from memmods.ops.cpu.step import fused_access
+from memmods.ops.fallback import plain
+from memmods.ops.fused.launch import INSTALLED
+from memmods.ops.fused.sequence import fused_access, fused_unroll
 from memmods.ops.heads import Rules
 from memmods.ops.recurrence import Carry, Frames
 
@@ -58,5 +57,5 @@ def _suits_cpu(rules: Rules, *tensors: Tensor | None) -> bool:
         and kernels_allowed()
         and tensors[0] is not None
         and tensors[0].numel() > 0
-        and library() is not None
+        and INSTALLED
     )
