@@ -1,1 +1,1 @@
-"""Fused C++ kernels for the CPU, built on first use. Without a compiler the reference runs."""
+"""The old home of what is now in :mod:`memmods.ops.fallback`."""
