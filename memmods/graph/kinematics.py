@@ -4,8 +4,11 @@ import torch
 from torch import Tensor, nn
 
 
-def rms(x: Tensor, floor: Tensor | float = 1e-6) -> Tensor:
-    """Root mean square, kept above ``floor`` so that it can divide."""
+def rms(x: Tensor, floor: Tensor | float = 1e-3) -> Tensor:
+    """Root mean square, kept above ``floor`` so that it can divide.
+
+    The default suits normalised data: a smaller change may be rounding, or a lull in a first batch.
+    """
     return (x.square().sum() / max(x.numel(), 1)).sqrt().clamp(min=floor)
 
 
@@ -53,7 +56,7 @@ class Kinematics(nn.Module):
 
     def _measure_units(self, states: Tensor, known: Tensor) -> None:
         position, velocity = states.chunk(2, -1)
-        integral = torch.zeros_like(velocity)
+        integral, least = torch.zeros_like(velocity), (1e-3 * self.dt.abs()).clamp(min=1e-6)
         for ahead in range(1, len(self.unit) + 1):
             known = known[:, :-1] & known[:, 1:]
             if not known.any():
@@ -65,7 +68,7 @@ class Kinematics(nn.Module):
             slip = error - integral - self.lead * turned
             integral = integral + self.dt * turned
             # Later rows keep these values if no scene is long enough to measure their own.
-            self.unit[ahead - 1 :] = torch.stack([rms(error[known]), rms(turned[known])])
+            self.unit[ahead - 1 :] = torch.stack([rms(error[known], least), rms(turned[known])])
             self.gain[ahead - 1 :] = (rms(slip[known], 0) / self.unit[ahead - 1, 0]).clamp(max=1)
 
     def _coast(self, velocity: Tensor) -> Tensor:

@@ -91,15 +91,15 @@ class RelativeFrame(Frame):
         x = self.normalise(x).masked_fill(~mask.unsqueeze(-1), 0)
         if not self.velocities:
             moves = x.diff(dim=1)[mask[:, 1:] & mask[:, :-1]]
-            self.kinematics.dt.copy_(rms(moves))
+            self.kinematics.dt.copy_(rms(moves, 1e-6))
         states, bands, ages, _ = self._follow(x, mask, None)
         self.band_scale.copy_(torch.stack([rms(b) for b in bands[mask].unbind(-2)])[:, None])
         position = x[..., : self.dimensions]
         apart = (position - scene_mean(position, mask)) * mask.unsqueeze(-1)
-        self.distance_scale.copy_(rms(apart[mask], 1e-3) * (2 * self.dimensions) ** 0.5)
+        self.distance_scale.copy_(rms(apart[mask]) * (2 * self.dimensions) ** 0.5)
         if self.identities and not self.isotropic:
             self.usual_place.copy_(apart.sum((0, 1)) / mask.sum((0, 1)).clamp(min=1)[:, None])
-        self.place_scale.copy_(rms((apart - self.usual_place)[mask], 1e-3))
+        self.place_scale.copy_(rms((apart - self.usual_place)[mask]))
         self.kinematics.calibrate(states, ages >= self.lead_in, self.isotropic)
 
     def _set_units(self, rows: Tensor) -> None:

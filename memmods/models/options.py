@@ -111,7 +111,8 @@ def settle(features: int, edge_types: int, options: Options) -> Settings:
         raise TypeError(
             f"the {recipe} recipe has no option {name!r}; it takes {', '.join(_RECIPES[recipe])}"
         )
-    values = _RECIPES[recipe] | given | {"features": features, "edge_types": edge_types}
+    values: dict[str, Any] = _RECIPES[recipe] | given
+    values.update(features=features, edge_types=edge_types)
     least = {"edge_types": 2, "identities": 0, "horizon": values.get("stride", 1)}
     for name in (field.name for field in fields(Settings) if field.type is int):
         if name in values:
