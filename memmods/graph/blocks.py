@@ -6,17 +6,18 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from memmods.graph.edges import at_receivers, at_senders
+from memmods.ops.linear import Linear, linear
 
 
 def mlp(*sizes: int, activation: Callable[[], nn.Module]) -> nn.Sequential:
     """Linear layers through ``sizes``, with an activation between each two."""
     layers: list[nn.Module] = []
     for before, after in pairwise(sizes):
-        layers += [nn.Linear(before, after), activation()]
+        layers += [Linear(before, after), activation()]
     return nn.Sequential(*layers[:-1])
 
 
-class PairLinear(nn.Linear):
+class PairLinear(Linear):
     """A linear layer over ``[sender, receiver, edge]`` that never builds that concatenation.
 
     The two node blocks of the weight are applied once per node, not once per edge.
@@ -29,14 +30,14 @@ class PairLinear(nn.Linear):
     def ends(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """What each node adds to an edge as its sender, and as its receiver."""
         sender, receiver, _ = self.weight.split(self.blocks, dim=1)
-        return nn.functional.linear(nodes, sender), nn.functional.linear(nodes, receiver, self.bias)
+        return linear(nodes, sender), linear(nodes, receiver, self.bias)
 
     def forward(self, nodes: Tensor, edges: Tensor | None = None) -> Tensor:
         sent, received = self.ends(nodes)
         pairs = at_senders(sent) + at_receivers(received)
         if edges is None:
             return pairs
-        return pairs.add_(nn.functional.linear(edges, self.weight[:, 2 * self.blocks[0] :]))
+        return pairs.add_(linear(edges, self.weight[:, 2 * self.blocks[0] :]))
 
 
 class FlatBatchNorm(nn.BatchNorm1d):
@@ -60,7 +61,7 @@ class VectorHead(nn.Module):
         super().__init__()
         self.vectors, self.axes = vectors, axes
         self.free = dimensions if free else 0
-        self.linear = nn.Linear(input_size, vectors * (axes + self.free))
+        self.linear = Linear(input_size, vectors * (axes + self.free))
         nn.init.normal_(self.linear.weight, std=0.02 * input_size**-0.5)
         nn.init.zeros_(self.linear.bias)
 

@@ -4,11 +4,12 @@ from torch import Tensor, nn
 
 from memmods.graph.blocks import FlatBatchNorm, PairLinear
 from memmods.graph.edges import incoming_mean
+from memmods.ops.linear import Linear
 
 
 def _paper_tail(size: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.ELU(inplace=True), nn.Linear(size, size), nn.ELU(inplace=True), FlatBatchNorm(size)
+        nn.ELU(inplace=True), Linear(size, size), nn.ELU(inplace=True), FlatBatchNorm(size)
     )
 
 
@@ -31,9 +32,9 @@ class EdgeEncoder(nn.Module):
     def __init__(self, node_size: int, edge_size: int, size: int, batch_norm: bool) -> None:
         super().__init__()
         tail = _paper_tail if batch_norm else _light_tail
-        self.node1, self.node1_tail = nn.Linear(node_size, size), tail(size)
+        self.node1, self.node1_tail = Linear(node_size, size), tail(size)
         self.edge1, self.edge1_tail = PairLinear(size, edge_size, size), tail(size)
-        self.node2, self.node2_tail = nn.Linear(size, size), tail(size)
+        self.node2, self.node2_tail = Linear(size, size), tail(size)
         self.edge2, self.edge2_tail = PairLinear(size, size, size), tail(size)
 
     def forward(self, nodes: Tensor, edges: Tensor | None, present: Tensor | None) -> Tensor:

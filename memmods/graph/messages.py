@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from memmods.graph.blocks import PairLinear
 from memmods.graph.edges import sender_index
+from memmods.ops.linear import Linear
 
 
 class TypedMessages(nn.Module):
@@ -24,7 +25,7 @@ class TypedMessages(nn.Module):
     ) -> None:
         super().__init__()
         self.first = nn.ModuleList(PairLinear(node_size, 0, size) for _ in range(1, edge_types))
-        self.second = nn.ModuleList(nn.Linear(size, size) for _ in range(1, edge_types))
+        self.second = nn.ModuleList(Linear(size, size) for _ in range(1, edge_types))
         self.activation = activation
 
     def forward(self, nodes: Tensor, weights: Tensor) -> Tensor:
@@ -35,13 +36,11 @@ class TypedMessages(nn.Module):
         first, *rest = (send(nodes, *layers_and_weight) for layers_and_weight in typed)
         return sum(rest, first)
 
-    def _dense(self, nodes: Tensor, first: PairLinear, second: nn.Linear, weight: Tensor) -> Tensor:
+    def _dense(self, nodes: Tensor, first: PairLinear, second: Linear, weight: Tensor) -> Tensor:
         messages = self.activation(second(self.activation(first(nodes))))
         return _weighted_sum(weight.to(messages.dtype), messages)
 
-    def _sparse(
-        self, nodes: Tensor, first: PairLinear, second: nn.Linear, weight: Tensor
-    ) -> Tensor:
+    def _sparse(self, nodes: Tensor, first: PairLinear, second: Linear, weight: Tensor) -> Tensor:
         entities = nodes.shape[2]
         weight = weight.flatten(0, 2)
         receiver, other = weight.nonzero(as_tuple=True)

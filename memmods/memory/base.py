@@ -14,6 +14,7 @@ from memmods.memory.packed import repack, unpack
 from memmods.memory.run import run
 from memmods.memory.state import MemoryState, MemoryTrace
 from memmods.ops.heads import Addressing, Rules
+from memmods.ops.linear import Linear
 
 POOL_DEVIATION = 0.1
 """Standard deviation of a pool before any write."""
@@ -51,9 +52,9 @@ class Memory(nn.Module):
         )
         self.heads = Heads(self.controller.query_size, slot_size, rules, self.shared, **factory)
         self.merge = nn.Sequential(
-            nn.Linear(read_size + self.controller.query_size, hidden_size, **factory),
+            Linear(read_size + self.controller.query_size, hidden_size, **factory),
             nn.ELU(),
-            nn.Linear(hidden_size, self.output_size, **factory),
+            Linear(hidden_size, self.output_size, **factory),
         )
         self.register_buffer("first_pool", torch.empty(slots, slot_size, **factory))
         self.reset_parameters()

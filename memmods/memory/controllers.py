@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from memmods.ops.cells import CellWeights, cell_step
+from memmods.ops.linear import Linear
 
 QUERY_LIMIT = 4.0
 """The largest root mean square of an input that is used as a query as it is."""
@@ -59,9 +60,9 @@ class GatedController(Controller):
     ) -> None:
         super().__init__(size, size, size if lstm else 0)
         gates = (4 if lstm else 3) * size
-        self.input = nn.Linear(input_size, gates, **factory)
-        self.read = nn.Linear(read_size, gates, bias=False, **factory)
-        self.recurrent = nn.Linear(size, gates, bias=not lstm, **factory)
+        self.input = Linear(input_size, gates, **factory)
+        self.read = Linear(read_size, gates, bias=False, **factory)
+        self.recurrent = Linear(size, gates, bias=not lstm, **factory)
 
     def reset_parameters(self) -> None:
         bound = self.hidden_size**-0.5

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from torch import nn
 
 from memmods.ops.heads import Rules, head_widths, split_heads
+from memmods.ops.linear import Linear
 
 _START: dict[tuple[str, bool], dict[str, Any]] = {
     ("allocating", False): {
@@ -22,7 +22,7 @@ _START: dict[tuple[str, bool], dict[str, Any]] = {
 """Starting biases, by addressing and by whether the pool is shared. Others start at zero."""
 
 
-class Heads(nn.Linear):
+class Heads(Linear):
     """Maps a query to every key, strength and gate of a step."""
 
     def __init__(

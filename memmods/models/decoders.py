@@ -10,6 +10,7 @@ from memmods.graph.edges import incoming_count
 from memmods.graph.frames import Frame, Scene
 from memmods.graph.messages import TypedMessages
 from memmods.memory import PerEntityMemory
+from memmods.ops.linear import Linear
 
 
 class Edges(NamedTuple):
@@ -62,8 +63,8 @@ class MessageCell(nn.Module):
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__()
         self.input_size, self.hidden_size = input_size, hidden_size
-        self.from_messages = nn.Linear(hidden_size, 3 * hidden_size, bias=False)
-        self.from_input = nn.Linear(input_size - hidden_size, 3 * hidden_size)
+        self.from_messages = Linear(hidden_size, 3 * hidden_size, bias=False)
+        self.from_input = Linear(input_size - hidden_size, 3 * hidden_size)
 
     def forward(self, x: Tensor, hidden: Tensor) -> Tensor:
         messages, x = x.tensor_split([self.hidden_size], -1)

@@ -10,6 +10,7 @@ from memmods.graph.frames import Scene
 from memmods.graph.relative import RelativeFrame
 from memmods.models.decoders import Edges, Prediction
 from memmods.models.outlook import Outlook
+from memmods.ops.linear import Linear
 
 
 class Force(nn.Module):
@@ -21,8 +22,8 @@ class Force(nn.Module):
 
     def __init__(self, frame: RelativeFrame, size: int, lean: float) -> None:
         super().__init__()
-        self.message = nn.Sequential(nn.Linear(frame.pair_size, size), nn.SiLU())
-        self.hidden = nn.Sequential(nn.Linear(size, size), nn.SiLU())
+        self.message = nn.Sequential(Linear(frame.pair_size, size), nn.SiLU())
+        self.hidden = nn.Sequential(Linear(size, size), nn.SiLU())
         self.push = VectorHead(size, 1, frame.edge_axes, frame.dimensions, not frame.isotropic)
         nn.init.constant_(self.push.linear.bias[:1], lean)
 
@@ -53,7 +54,7 @@ class ForceDecoder(nn.Module):
         leans = torch.linspace(-0.5, 0.5, edge_types + 1)[1:-1].tolist()
         self.forces = nn.ModuleList(Force(frame, edge_size, lean) for lean in leans)
         self.embed = nn.Sequential(
-            nn.Linear(frame.node_size + edge_size, size), nn.LayerNorm(size), nn.SiLU()
+            Linear(frame.node_size + edge_size, size), nn.LayerNorm(size), nn.SiLU()
         )
         self.drive = VectorHead(
             size, 2 * frame.stride, frame.own_axes, frame.dimensions, not frame.isotropic

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from memmods.graph.blocks import VectorHead, mlp
 from memmods.graph.frames import Scene
 from memmods.graph.relative import RelativeFrame, scene_mean
+from memmods.ops.linear import Linear
 
 KNOTS = 10  # an outlook is a blend of this many curves over time
 GLANCES = 2  # weighted means of the vectors between an entity and the others
@@ -20,11 +21,11 @@ class WholeScene(nn.Module):
 
     def __init__(self, frame: RelativeFrame, size: int) -> None:
         super().__init__()
-        self.embed = nn.Linear(frame.identities * frame.crowd_size, size)
+        self.embed = Linear(frame.identities * frame.crowd_size, size)
         self.blocks = nn.ModuleList([_residual(size), _residual(size)])
         self.curves = None
         if not frame.isotropic:
-            self.curves = nn.Linear(size, frame.identities * 2 * KNOTS * frame.dimensions)
+            self.curves = Linear(size, frame.identities * 2 * KNOTS * frame.dimensions)
             nn.init.zeros_(self.curves.weight)
             nn.init.zeros_(self.curves.bias)
 
@@ -49,12 +50,12 @@ class Outlook(nn.Module):
 
     def __init__(self, frame: RelativeFrame, size: int, context_size: int, horizon: int) -> None:
         super().__init__()
-        self.attend = nn.Linear(context_size + frame.pair_size, GLANCES)
+        self.attend = Linear(context_size + frame.pair_size, GLANCES)
         inputs = size + frame.crowd_size + GLANCES * (context_size + frame.pair_size)
         axes = frame.node_axes + GLANCES * frame.edge_axes
-        self.own = nn.Sequential(nn.Linear(inputs, size), nn.LayerNorm(size), nn.SiLU())
+        self.own = nn.Sequential(Linear(inputs, size), nn.LayerNorm(size), nn.SiLU())
         self.whole = WholeScene(frame, 2 * size) if frame.identities else None
-        self.from_scene = nn.Linear(2 * size if frame.identities else size, size)
+        self.from_scene = Linear(2 * size if frame.identities else size, size)
         self.block = _residual(size)
         self.curves = VectorHead(size, 2 * KNOTS, axes, frame.dimensions, not frame.isotropic)
         place = (KNOTS - 1) * torch.linspace(0, 1, horizon).sqrt().unsqueeze(-1)

@@ -15,6 +15,8 @@ from memmods.ops.fallback import plain
 from memmods.ops.fused.launch import INSTALLED
 from memmods.ops.fused.sequence import fused_access, fused_unroll
 from memmods.ops.heads import Rules
+from memmods.ops.kernels.choice import triton_applies
+from memmods.ops.kernels.op import triton_access
 from memmods.ops.recurrence import Carry, Frames
 
 
@@ -27,7 +29,9 @@ def fast_access(
     bank: Bank, commands: Tensor, present: Tensor | None, rules: Rules
 ) -> tuple[Bank, Tensor | None]:
     """``access`` by the fastest means. A kernel does not report the applied write weights."""
-    if _suits_cpu(rules, commands, *bank):
+    if kernels_allowed() and triton_applies(bank):
+        return triton_access(bank, commands, present, rules), None
+    if _suits_cpu(commands, *bank):
         return fused_access(bank, commands, present, rules), None
     return access(bank, commands, present, rules)
 
@@ -40,7 +44,7 @@ def fast_unroll(
     ``heads`` is the weight and bias of the heads, and ``frames.x`` the projected input.
     """
     tensors = frames.x, *cell, *heads, *carry.bank, carry.hidden, carry.cell
-    if frames.restart is not None or not _suits_cpu(rules, *tensors):
+    if frames.restart is not None or not _suits_cpu(*tensors) or triton_applies(carry.bank):
         return None
     (steps, rows, _), size = frames.x.shape, carry.hidden.shape[1]
     if size > 256 and steps < 4 and rows < size // 2:
@@ -50,12 +54,5 @@ def fast_unroll(
     return fused_unroll(cell, heads, rules, carry, frames)
 
 
-def _suits_cpu(rules: Rules, *tensors: Tensor | None) -> bool:
-    return (
-        rules.addressing == "allocating"
-        and plain(*tensors)
-        and kernels_allowed()
-        and tensors[0] is not None
-        and tensors[0].numel() > 0
-        and INSTALLED
-    )
+def _suits_cpu(x: Tensor, *rest: Tensor | None) -> bool:
+    return plain(x, *rest) and kernels_allowed() and x.numel() > 0 and INSTALLED

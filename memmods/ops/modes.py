@@ -10,12 +10,20 @@ def autocasting(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
-def transformed() -> bool:
-    """Whether compile, export, a tracer, ``torch.func`` or forward-mode AD must see every op."""
+def needs_plain_ops() -> bool:
+    """Whether export, a tracer, ``torch.func`` or forward-mode AD rules out even a custom op."""
     return (
-        torch.compiler.is_compiling()
+        torch.compiler.is_exporting()
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
         or forward_ad._current_level >= 0
+    )
+
+
+def transformed() -> bool:
+    """Whether one of those, ``torch.compile`` or a dispatch mode must see every op."""
+    return (
+        torch.compiler.is_compiling()
+        or needs_plain_ops()
+        or torch._C._len_torch_dispatch_stack() > 0
     )

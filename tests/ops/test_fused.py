@@ -32,7 +32,13 @@ def kernels_used(layer, x, **flags):
 @settings(max_examples=60)
 @given(
     sizes=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 70), st.integers(1, 21)),
-    rules=st.builds(Rules, st.integers(1, 3), st.just("allocating"), st.booleans(), st.booleans()),
+    rules=st.builds(
+        Rules,
+        st.integers(1, 3),
+        st.sampled_from(["allocating", "paper"]),
+        st.booleans(),
+        st.booleans(),
+    ),
     masked=st.booleans(),
 )
 def test_a_step_matches_the_reference_in_every_output_and_gradient(sizes, rules, masked):
@@ -91,7 +97,7 @@ def test_which_calls_reach_a_kernel(monkeypatch):
     assert kernels_used(layer, x) == kernels_used(SharedAddressedMemory(4, 8), x) == {"unroll"}
     assert kernels_used(layer, x, reset=x[..., 0] > 0) == {"access"}
     assert kernels_used(PerEntityMemory(4, 8, controller=None), x) == {"access"}
-    assert not kernels_used(PerEntityMemory(4, 8, addressing="paper"), x)
+    assert kernels_used(PerEntityMemory(4, 8, addressing="paper"), x) == {"unroll"}
     assert not kernels_used(PerEntityMemory(4, 8).double(), x.double())
     monkeypatch.setenv("MEMMODS_KERNELS", "0")
     assert not kernels_used(layer, x)

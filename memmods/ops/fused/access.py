@@ -8,6 +8,7 @@ from memmods.ops.fused.banks import addresses
 from memmods.ops.fused.lanes import Lanes, fma, inlined, outlined, splat, sqrt, where
 from memmods.ops.fused.shape import Shape
 from memmods.ops.fused.slots import add_outer, clear, copy, project, roll_on, softmax
+from memmods.ops.fused.turing import turing_address
 from memmods.ops.fused.views import View, as_floats, flat
 
 
@@ -31,6 +32,8 @@ def measure(inverse_norms: View, pool: View) -> None:
 
 @inlined
 def write_gate(s: Shape, plan: View, free: Lanes) -> Lanes:
+    if s.paper:
+        return splat(1)
     return fma(plan[s.gates] - plan[s.gates + 1], free, plan[s.gates + 1])
 
 
@@ -62,7 +65,7 @@ def apply_writes(s: Shape, writes: Writes, old: View, new: View) -> None:
         for d in range(s.size):
             new[d, i] = fma(writes.added[d, i] - old[d, i] * writes.erased[d, i], share, old[d, i])
         left = old[s.size, i] - old[s.size, i] * writes.claims[i] * share
-        new[s.size, i] = where(left < WEIGHT_FLOOR, 0, left)
+        new[s.size, i] = old[s.size, i] if s.paper else where(left < WEIGHT_FLOOR, 0, left)
 
 
 @outlined
@@ -97,12 +100,19 @@ def access(
         for h in range(s.heads + 1):
             key = raw[h * s.size : (h + 1) * s.size]
             similarity(scores, key, plan[s.gains + h], pool, inverse_norms)
-            roll_on(rolled, previous[h], s.slots)
-            if h < s.heads:
+            if s.paper or h < s.heads:
                 softmax(scores, s.slots)
-                read_address(weights[h], scores, rolled, plan[s.shares + 3 * h :])
-                project(reads[writer][h * s.size : (h + 1) * s.size], pool, weights[h])
+            if not s.paper:
+                roll_on(rolled, previous[h], s.slots)
+                if h < s.heads:
+                    read_address(weights[h], scores, rolled, plan[s.shares + 3 * h :])
+                else:
+                    write_address(s, weights[h], scores, rolled, free, plan[s.gains + h + 1 :])
+            elif h < s.heads:
+                copy(as_floats(weights[h]), as_floats(scores))
             else:
-                write_address(s, weights[h], scores, rolled, free, plan[s.gains + h + 1 :])
+                turing_address(s, weights[h], scores, previous[h], plan, rows[7:])
+            if h < s.heads:
+                project(reads[writer][h * s.size : (h + 1) * s.size], pool, weights[h])
         gather_write(s, writes, claim, weights[s.heads], free, plan, raw)
     apply_writes(s, writes, old, new)

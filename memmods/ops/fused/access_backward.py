@@ -13,8 +13,18 @@ from memmods.ops.fused.addressing import (
 from memmods.ops.fused.banks import addresses
 from memmods.ops.fused.lanes import first, fma, inlined, outlined, splat, total, where
 from memmods.ops.fused.shape import LANES, Shape
-from memmods.ops.fused.slots import add_outer, add_scores, clear, copy, project, roll_on, softmax
-from memmods.ops.fused.views import View, flat, load, store
+from memmods.ops.fused.slots import (
+    add_outer,
+    add_scores,
+    clear,
+    copy,
+    dot,
+    project,
+    roll_on,
+    softmax,
+)
+from memmods.ops.fused.turing import turing_address_backward
+from memmods.ops.fused.views import View, as_floats, flat, load, store
 
 
 @inlined
@@ -22,9 +32,11 @@ def apply_writes_backward(s: Shape, writes: Writes, old: View, new: View, grad: 
     """Replace ``writes`` by their gradients, and take ``grad`` back past them."""
     for i in range(len(writes.hits)):
         share = slot_share(s, writes.hits[i])
-        d_left = where(splat(0) < new[s.size, i], grad[s.size, i], 0)
-        grad[s.size, i] = d_left - d_left * writes.claims[i] * share
-        d_claims = 0 - d_left * old[s.size, i] * share
+        d_claims = splat(0)
+        if not s.paper:
+            d_left = where(splat(0) < new[s.size, i], grad[s.size, i], 0)
+            grad[s.size, i] = d_left - d_left * writes.claims[i] * share
+            d_claims -= d_left * old[s.size, i] * share
         change = d_claims * writes.claims[i]
         for d in range(s.size):
             d_added = grad[d, i] * share
@@ -60,7 +72,7 @@ def gather_write_backward(
         if s.conflicts:
             d_hit = fma(2 * weights[i] * gate, d_hit, d_writes.hits[i])
         d_weights[i] += d_hit * gate
-        d_gate = d_hit * weights[i]
+        d_gate = splat(0) if s.paper else d_hit * weights[i]
         d_fill += d_gate * free[i]
         d_overwrite += d_gate * (1 - free[i])
         d_free[i] += d_gate * (plan[s.gates] - plan[s.gates + 1])
@@ -110,6 +122,44 @@ def measure_backward(inverse_norms: View, pool: View, d_unit: View, d_pool: View
             d_pool[d, i] += d_unit[d, i] - along * pool[d, i]
 
 
+@inlined
+def address_backward(
+    s: Shape,
+    h: int,
+    weights: View,
+    previous: View,
+    free: View,
+    plan: View,
+    rows: View,
+    d_weights: View,
+    d_free: View,
+    d_raw: View,
+) -> None:
+    """Take ``d_weights`` back to head ``h``'s previous weights and to its scores, ``rows[6]``."""
+    content, rolled, d_scores = rows[3], rows[4], rows[6]
+    if s.paper:
+        if h < s.heads:
+            copy(as_floats(d_scores), as_floats(d_weights))
+            clear(d_weights)
+        else:
+            turing_address_backward(
+                s, weights, content, previous, plan, rows[7:], d_raw, d_weights, d_scores
+            )
+        mean = dot(d_scores, content)
+        for i in range(len(content)):
+            d_scores[i] = content[i] * (d_scores[i] - mean)
+        return
+    roll_on(rolled, previous, s.slots)
+    if h < s.heads:
+        at = s.shares + 3 * h
+        read_address_backward(s, content, rolled, plan[at:], d_raw[at:], d_weights, d_scores)
+    else:
+        at = s.gains + h + 1
+        write_address_backward(
+            s, weights, rolled, free, plan[at:], d_free, d_raw[at:], d_weights, d_scores
+        )
+
+
 @outlined
 def access_backward(
     s: Shape,
@@ -127,7 +177,7 @@ def access_backward(
     """``grad`` comes in as the gradient of ``new``, and leaves as that of ``old``."""
     pool, free, d_pool, d_free = old[: s.size], old[s.size], grad[: s.size], grad[s.size]
     writes, d_unit = Writes(tables[0], tables[1], rows[0], rows[1]), tables[2]
-    inverse_norms, content, rolled, claim, d_scores = rows[2], rows[3], rows[4], rows[5], rows[6]
+    inverse_norms, content, claim, d_scores = rows[2], rows[3], rows[5], rows[6]
     plan, d_raw, spare = plans[0], plans[1], plans[2]
     clear(flat(flat(tables[:3])))
     clear(flat(rows[:2]))
@@ -150,29 +200,15 @@ def access_backward(
             for h in range(s.heads + 1):
                 part = slice(h * s.size, (h + 1) * s.size)
                 key, strength = raw[part], plan[s.gains + h]
-                roll_on(rolled, previous[h], s.slots)
-                if h < s.heads:
+                if s.paper or h < s.heads:
                     similarity(content, key, strength, pool, inverse_norms)
                     softmax(content, s.slots)
+                if h < s.heads:
                     add_scores(d_weights[h], d_reads[writer][part], pool)
                     add_outer(d_pool, d_reads[writer][part], weights[h])
-                    at = s.shares + 3 * h
-                    read_address_backward(
-                        s, content, rolled, plan[at:], d_raw[at:], d_weights[h], d_scores
-                    )
-                else:
-                    at = s.gains + h + 1
-                    write_address_backward(
-                        s,
-                        weights[h],
-                        rolled,
-                        free,
-                        plan[at:],
-                        d_free,
-                        d_raw[at:],
-                        d_weights[h],
-                        d_scores,
-                    )
+                address_backward(
+                    s, h, weights[h], previous[h], free, plan, rows, d_weights[h], d_free, d_raw
+                )
                 d_strength = similarity_backward(
                     d_scores, key, strength, pool, inverse_norms, d_unit, d_raw[part], spare
                 )

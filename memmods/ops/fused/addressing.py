@@ -35,16 +35,26 @@ def decode_write(s: Shape, plan: View, raw: View) -> None:
 
 
 @inlined
+def _gain_scale(s: Shape, j: int) -> Lanes:
+    return where(lane_numbers() < s.gains_end - s.paper - j, GAIN, 1)  # none for sharpen
+
+
+@inlined
+def _shares_end(s: Shape) -> int:
+    return s.shares + 3 * (1 if s.paper else s.heads)
+
+
+@inlined
 def decode(s: Shape, plan: View, raw: View) -> None:
     decode_write(s, plan, raw)
     for j in range(s.gains, s.gains_end, LANES):
         strength = lane_numbers() < s.gains + s.heads + 1 - j
-        gain = GAIN * softplus(load(raw, j))
+        gain = fma(_gain_scale(s, j), softplus(load(raw, j)), s.paper)
         store(plan, j, gain if s.key_strength else where(strength, 1, gain))
-    for j in range(s.shares, s.shares + 3 * s.heads, 3):
+    for j in range(s.shares, _shares_end(s), 3):
         logits = where(lane_numbers() < 3, load(raw, j), -math.inf)
         shares = exp_negative(logits - largest(logits))
-        store(plan, j, shares / total(shares))
+        store(plan[: j + 3], j, shares / total(shares))
 
 
 @inlined
@@ -52,10 +62,11 @@ def decode_backward(s: Shape, plan: View, raw: View, d_raw: View) -> None:
     """Turn ``d_raw`` from the gradient of ``plan`` into that of ``raw``."""
     for j in range(s.erase, s.gains_end, LANES):
         squashed = sigmoid(load(raw, j))
-        slope = where(lane_numbers() < s.gains_end - j, GAIN * squashed, 1)
-        slope = where(lane_numbers() < s.gates + 2 - j, squashed * (1 - squashed), slope)
+        slope = where(lane_numbers() < s.gains_end - j, _gain_scale(s, j) * squashed, 1)
+        slope = where(lane_numbers() < s.gains - j, 1, slope)
+        slope = where(lane_numbers() < s.gates + 2 - s.paper - j, squashed * (1 - squashed), slope)
         store(d_raw, j, slope * load(d_raw, j))
-    for j in range(s.shares, s.shares + 3 * s.heads, 3):
+    for j in range(s.shares, _shares_end(s), 3):
         mean = plan[j] * d_raw[j] + plan[j + 1] * d_raw[j + 1] + plan[j + 2] * d_raw[j + 2]
         for share in range(j, j + 3):
             d_raw[share] = plan[share] * (d_raw[share] - mean)

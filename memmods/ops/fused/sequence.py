@@ -13,6 +13,7 @@ from memmods.ops.cells import CellWeights, cell_step
 from memmods.ops.fallback import needs_reference, reference_gradients
 from memmods.ops.fused.launch import bank_shape, launch
 from memmods.ops.heads import Rules
+from memmods.ops.linear import summed_outer
 from memmods.ops.recurrence import Carry, Frames, Machine, unroll
 
 _NO_WEIGHTS = (None,) * 5
@@ -82,10 +83,6 @@ def _reference(rules: Rules, present: Tensor | None, x: Tensor, *rest: Any) -> l
     return [reads, queries[..., : last.hidden.shape[1]], *last.bank, last.hidden, last.cell]
 
 
-def _summed_outer(d_output: Tensor, inputs: Tensor) -> Tensor:
-    return d_output.flatten(0, 1).T @ inputs.flatten(0, 1)
-
-
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rules: Rules, present: Tensor | None, *tensors: Any) -> tuple[Any, ...]:
@@ -117,10 +114,10 @@ class _Run(torch.autograd.Function):
             return None, None, d_x, *_NO_WEIGHTS, *d_carry
         with torch.autocast("cpu", enabled=False):
             d_weights = (
-                _summed_outer(d_x, reads[:-1]),
-                _summed_outer(d_recurrent, hiddens[:-1]),
+                summed_outer(d_x, reads[:-1]),
+                summed_outer(d_recurrent, hiddens[:-1]),
                 d_recurrent.sum((0, 1)) if gru else None,
-                _summed_outer(d_commands, hiddens[1:]),
+                summed_outer(d_commands, hiddens[1:]),
                 d_commands.sum((0, 1)),
             )
         return None, None, d_x, *d_weights, *d_carry

@@ -7,7 +7,7 @@ import torch
 
 from memmods.ops.access import Bank
 from memmods.ops.kernels.form import fits
-from memmods.ops.modes import transformed
+from memmods.ops.modes import needs_plain_ops
 
 INSTALLED = find_spec("triton") is not None
 
@@ -18,7 +18,7 @@ def triton_applies(bank: Bank) -> bool:
     return (
         os.environ.get("MEMMODS_TRITON") == "1"
         and INSTALLED
-        and not transformed()
+        and not needs_plain_ops()
         and _device_suits(bank.pool.device)
         and bank.pool.dtype == torch.float32
         and bank.write_weights.numel() > 0

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from memmods.ops.access import Bank, access
-from memmods.ops.cpu.calls import reference_gradients
+from memmods.ops.fallback import reference_gradients
 from memmods.ops.heads import Rules
 from memmods.ops.kernels import launch
 

@@ -1,1 +1,0 @@
-"""The old home of what is now in :mod:`memmods.ops.fallback`."""
