@@ -74,8 +74,7 @@ def export(step: nn.Module, path: Path) -> dict[str, Callable]:
     axes = (PER_ENTITY, PER_ENTITY, PER_ROW, step.state_axes)
     program = torch.export.export(step.eval(), example, dynamic_shapes=axes)
     torch.export.save(program, pt2 := path.with_suffix(".pt2"))
-    # The exporter's optimiser takes the 1e-8 that guards a division for zero, and removes it.
-    torch.onnx.export(program, f=(onnx := path.with_suffix(".onnx")), optimize=False, verbose=False)
+    torch.onnx.export(program, f=(onnx := path.with_suffix(".onnx")), verbose=False)
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1

@@ -7,8 +7,11 @@ from torch.nn.functional import pad
 NORM_FLOOR = 1e-4
 """Added to a squared length, so that a zero key or an empty slot has a bounded gradient."""
 
-WEIGHT_FLOOR = 1e-8
-"""Added to a weight before it divides or enters a logarithm."""
+WEIGHT_FLOOR = 2e-8
+"""Added to a weight before it divides or enters a logarithm.
+
+The ONNX exporter takes 1e-8 or less for zero, and would remove the addition.
+"""
 
 
 def inverse_norm(vectors: Tensor) -> Tensor:

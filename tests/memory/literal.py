@@ -42,7 +42,7 @@ def paper_addresses(take, pool, free, reading, writing, key_strength):
     gated = [gate * content[n] + (1 - gate) * writing[n] for n in range(slots)]
     moves = dict(zip((-1, 0, 1), normalised_exp(list(shift)), strict=True))
     shifted = [sum(p * gated[(n - by) % slots] for by, p in moves.items()) for n in range(slots)]
-    powers = [(weight + 1e-8) ** sharpen for weight in shifted]
+    powers = [(weight + 2e-8) ** sharpen for weight in shifted]
     writing = [power / sum(powers) for power in powers]
     return reading, writing, writing, erase, add
 
@@ -94,12 +94,12 @@ def run_pool(layer, x, mask, addressing, key_strength, conflict_normalisation):
         for n in slots:
             hits = [weights[n] for weights, _, _ in writes]
             if conflict_normalisation:
-                hits = [hit * hit / (sum(hits) + 1e-8) for hit in hits]  # Eq 14
+                hits = [hit * hit / (sum(hits) + 2e-8) for hit in hits]  # Eq 14
             erased = sum(hit * erase for hit, (_, erase, _) in zip(hits, writes, strict=True))
             added = sum(hit * add for hit, (_, _, add) in zip(hits, writes, strict=True))  # Eq 12
             pool[n] = (1 - erased) * pool[n] + added  # Eq 13
             left = free[n] * (1 - sum(hits))
-            free[n] = left if left > 1e-8 else 0.0
+            free[n] = left if left > 2e-8 else 0.0
     return y, torch.stack(pool)
 
 
