@@ -1,6 +1,7 @@
 """Time rivals fairly on a busy machine: in one process, in turns, by the median of their ratios."""
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 
 import torch
 from torch.profiler import ProfilerActivity, profile
+
+os.environ.setdefault("MEMMODS_KERNELS", "1")  # as in a long job
 
 Job = Callable[[], object]
 

@@ -1,7 +1,7 @@
 """The two seams at which a fused kernel replaces the reference: one access, or a whole run.
 
-The choice depends only on the call and the machine, never on how long a job has run, so results
-repeat. ``MEMMODS_KERNELS=0`` in the environment turns every kernel off.
+``MEMMODS_KERNELS=0`` in the environment turns every kernel off. ``MEMMODS_KERNELS=1`` compiles the
+CPU kernels at their first use, however short the job.
 """
 
 import os
@@ -12,7 +12,7 @@ from torch import Tensor
 from memmods.ops.access import Bank, access
 from memmods.ops.cells import CellWeights
 from memmods.ops.fallback import plain
-from memmods.ops.fused.launch import INSTALLED
+from memmods.ops.fused.build import INSTALLED, repays
 from memmods.ops.fused.sequence import fused_access, fused_unroll
 from memmods.ops.heads import Rules
 from memmods.ops.kernels.choice import triton_applies
@@ -31,7 +31,7 @@ def fast_access(
     """``access`` by the fastest means. A kernel does not report the applied write weights."""
     if kernels_allowed() and triton_applies(bank):
         return triton_access(bank, commands, present, rules), None
-    if _suits_cpu(commands, *bank):
+    if _suits_cpu(commands, *bank) and _worth_it(bank, 1):
         return fused_access(bank, commands, present, rules), None
     return access(bank, commands, present, rules)
 
@@ -51,7 +51,16 @@ def fast_unroll(
         return None  # too little work to repay packing the weights
     if rows > 256 and 2 * carry.bank.pool.shape[0] <= torch.get_num_threads():
         return None  # a pool takes one thread, while PyTorch's products take them all
+    if not _worth_it(carry.bank, steps):
+        return None
     return fused_unroll(cell, heads, rules, carry, frames)
+
+
+def _worth_it(bank: Bank, steps: int) -> bool:
+    if os.environ.get("MEMMODS_KERNELS") == "1":
+        return True
+    work = steps * (0.5 + bank.write_weights.numel() * bank.pool.shape[2] / 2e5)
+    return repays("backward" if torch.is_grad_enabled() else "forward", work)
 
 
 def _suits_cpu(x: Tensor, *rest: Tensor | None) -> bool:

@@ -16,6 +16,7 @@ from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.models.inputs import Array, require_count
 from memmods.models.skeleton import evaluating
+from memmods.ops.fused.build import expect_long_job
 from memmods.training import recipes
 from memmods.training.batches import Batches
 from memmods.training.checkpoints import RunFolder, describe_run
@@ -23,6 +24,7 @@ from memmods.training.evaluation import to_model
 from memmods.training.files import PathLike
 
 CHECKPOINT_SECONDS = 30
+LONG_STEPS = 100
 
 Augment = Callable[[Tensor], Tensor]
 
@@ -132,6 +134,8 @@ def fit(
         description = describe_run(model, schedule, train, valid, augment=augment is not None)
         store = RunFolder(folder, description)
     run = Run(model, schedule, store)
+    if schedule.steps >= LONG_STEPS:  # so that a first run rounds as a repeated or resumed one does
+        expect_long_job()
     if not model.calibrated:
         model.calibrate(train.x.to(model.device), train.mask.to(model.device))
     devices = [model.device] if model.device.type == "cuda" else []

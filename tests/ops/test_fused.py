@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -9,12 +10,12 @@ from hypothesis import strategies as st
 from memmods import PerEntityMemory, SharedAddressedMemory
 from memmods.ops import dispatch
 from memmods.ops.access import Bank, access
-from memmods.ops.fused import launch
+from memmods.ops.fused import build, launch
 from memmods.ops.fused.sequence import fused_access
 from memmods.ops.heads import Rules, head_widths
 from tests.memory.cases import assert_same, each_kind, gradients, relative_error
 
-pytestmark = pytest.mark.skipif(not launch.INSTALLED, reason="needs numba")
+pytestmark = pytest.mark.skipif(not build.INSTALLED, reason="needs numba")
 
 
 def kernels_used(layer, x, **flags):
@@ -113,3 +114,22 @@ def test_without_numba_the_reference_runs(monkeypatch):
 def test_importing_the_package_leaves_numba_alone():
     code = "import sys, memmods; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_only_a_long_job_waits_for_a_first_compilation(monkeypatch):
+    monkeypatch.delenv("MEMMODS_KERNELS")
+    monkeypatch.setattr(build, "_on_disk", lambda name: False)
+    monkeypatch.setattr(build, "_forgone", 0)
+    layer = PerEntityMemory(4, 8)
+    assert not kernels_used(layer, torch.randn(8, 100, 4))
+    with torch.no_grad():
+        assert kernels_used(layer, torch.randn(1, 30_000, 4))
+    assert kernels_used(layer, torch.randn(1, 1, 4))
+
+
+def test_a_kernel_is_found_on_disk_once_it_has_been_compiled(tmp_path):
+    PerEntityMemory(4, 8)(torch.randn(1, 1, 4))
+    code = "from memmods.ops.fused.build import repays; print(repays('forward', 1))"
+    for more, answer in ({}, "True"), ({"NUMBA_CACHE_DIR": str(tmp_path)}, "False"):
+        printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | more)
+        assert printed.decode().strip() == answer

@@ -37,11 +37,11 @@ _flags = LanesType("LaneFlags", ir.VectorType(ir.IntType(1), LANES))
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def broadcast(builder: Any, value: Any) -> Any:
+def broadcast(builder: Any, value: Any, width: int = LANES) -> Any:
     """Emit a vector with ``value`` in every lane."""
-    empty = ir.VectorType(value.type, LANES)(None)
+    empty = ir.VectorType(value.type, width)(None)
     vector = builder.insert_element(empty, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(vector, vector, INTEGERS(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), width)(0))
 
 
 def llvm(builder: Any, name: str, *arguments: Any, result: Any = VECTOR) -> Any:

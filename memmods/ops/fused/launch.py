@@ -1,21 +1,15 @@
-"""Compile a kernel once per machine, and run it over a batch of pools."""
+"""Run a kernel over a batch of pools."""
 
-import functools
-import hashlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from memmods.ops.fused.build import compiled
 from memmods.ops.fused.shape import LANES, PANEL, WORK_ROWS, WORK_TABLES, shape_fields, vectors
 from memmods.ops.heads import Rules
-
-INSTALLED = find_spec("numba") is not None
 
 GROUP_ROWS = 48
 """Rows that go through all steps together: enough for a good product, few enough to cache."""
@@ -34,7 +28,7 @@ def launch(name: str, rules: Rules, inputs: Sequence[Tensor], *rest: Sequence[Te
     """Run a kernel of ``loops``. All tensors are contiguous float32, and a carry comes last."""
     (x, _, read_weight, hidden_weight, _, head_weight, _), (pool, _, read, *_) = inputs, rest[-1]
     (pools, slots, size), writers = pool.shape, read.shape[1]
-    kernel, shape, tensors = _compiled(name), shape_fields(rules, slots, size), (inputs, *rest)
+    kernel, shape, tensors = compiled(name), shape_fields(rules, slots, size), (inputs, *rest)
     bank, group = bank_shape(rules, pool, writers), min(pools, -(-GROUP_ROWS // writers))
     weights = [weight.shape for weight in (read_weight, hidden_weight, head_weight)]
     shapes = [
@@ -70,22 +64,3 @@ def launch(name: str, rules: Rules, inputs: Sequence[Tensor], *rest: Sequence[Te
 
 def _described(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
     return tuple([(tensor.data_ptr(), *tensor.shape) for tensor in tensors])
-
-
-@functools.cache
-def _compiled(name: str) -> Callable[..., None]:
-    import numba
-
-    from memmods.ops.fused import loops
-
-    # Numba names its cache after the function, and watches only the file that defines it.
-    function: Any = getattr(loops, name)
-    folder = Path(__file__).parent
-    sources = [*sorted(folder.glob("*.py")), *sorted(folder.parent.glob("a*.py"))]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    function.__qualname__ = f"{name}_{digest[:16]}"
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # no folder can be written to
-        return numba.njit(function, **options)

@@ -4,12 +4,20 @@ BLAS would pack it again for each. The large products, outside the loop, are lef
 Packed, a matrix is a view of lanes of shape (panels, inner, 2): strips that are ``PANEL`` wide.
 """
 
-from memmods.ops.fused.lanes import fma, inlined, outlined
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import alloca_once_value, for_range, unpack_tuple
+from numba.extending import intrinsic
+
+from memmods.ops.fused.lanes import broadcast, fma, inlined, llvm, outlined
 from memmods.ops.fused.shape import LANES, PANEL
 from memmods.ops.fused.views import View, load, load_column, registers, store
+from memmods.ops.linear import WIDE_VECTORS
 
-TILE, SUMS = 6, 12
-"""Rows that are multiplied together. Their sums, two each, fit in AVX2's registers."""
+TILE = 8 if WIDE_VECTORS else 6
+"""Rows that are multiplied together. Their sums fit in the registers."""
 
 BLOCK = 16 * TILE
 """Rows that pass through every panel while they are in the cache."""
@@ -26,16 +34,32 @@ def pack(panels: View, weight: View, transposed: bool) -> None:
                 panel[k, half & 1] = load(weight[k], start)
 
 
+@intrinsic
+def _multiply(_: Any, sums: Any, a: Any, panel: Any) -> Any:
+    """``sums = a[:TILE] @ panel``, on whole strips, which AVX-512 holds in one register each."""
+    strip = ir.VectorType(ir.FloatType(), PANEL)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        (out, _), (rows, _, inner), (strips, *_) = (unpack_tuple(builder, v) for v in values)
+        out, strips = (builder.bitcast(data, strip.as_pointer()) for data in (out, strips))
+        totals = {inner.type(r): alloca_once_value(builder, strip(None)) for r in range(TILE)}
+        with for_range(builder, inner) as loop:
+            weights = builder.load(builder.gep(strips, [loop.index]), align=4)
+            for r, total in totals.items():
+                place = builder.add(builder.mul(r, inner), loop.index)
+                factor = broadcast(builder, builder.load(builder.gep(rows, [place])), PANEL)
+                terms = factor, weights, builder.load(total)
+                builder.store(llvm(builder, f"fmuladd.v{PANEL}f32", *terms, result=strip), total)
+        for r, total in totals.items():
+            builder.store(builder.load(total), builder.gep(out, [r]), align=4)
+
+    return types.none(sums, a, panel), emit
+
+
 @inlined
 def _add_tile(out: View, base: View, a: View, panel: View, top: int, start: int) -> None:
-    sums = registers(SUMS)
-    for k in range(len(panel)):
-        for r in range(TILE):
-            sums[2 * r] = fma(a[top + r, k], panel[k, 0], sums[2 * r])
-            sums[2 * r + 1] = fma(a[top + r, k], panel[k, 1], sums[2 * r + 1])
-    results = registers(SUMS)  # a copy, since an index that varies keeps it out of registers
-    for j in range(SUMS):
-        results[j] = sums[j]
+    results = registers(16)
+    _multiply(results, a[top:], panel)
     for r in range(TILE):
         source = base[min(top + r, len(base) - 1)]
         store(out[top + r], start, load(source, start) + results[2 * r])
