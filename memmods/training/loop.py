@@ -55,6 +55,7 @@ def fit(
     weight_decay: float | None = None,
     window: int | None = None,
     seen: int | None = None,
+    validations: int | None = None,
     augment: Augment | None = None,
     seed: int = 0,
     folder: PathLike | None = None,
@@ -76,6 +77,7 @@ def fit(
         weight_decay: AdamW's decay: from 0.3 on small data to 0.03 on large; 0.
         window: Frames per training window: whole scenes, up to 200 model steps.
         seen: Frames seen before a validation forecast: both a fifth and a half of the window.
+        validations: How many times to validate: 5; after every epoch.
         augment: Changes each training batch, ``(batch, time, entities, features)`` in your units.
             NaN marks the absent, in what it takes and returns. Draw its random numbers from torch,
             which ``seed`` then decides.
@@ -102,6 +104,7 @@ def fit(
         "batch_size": batch_size,
         "window": window,
         "seen": seen,
+        "validations": validations,
     }
     for name, count in counts.items():
         if count is not None:
@@ -118,6 +121,9 @@ def fit(
     steps = steps or recipes.default_steps(model, batches.per_epoch)
     if weight_decay is None:
         weight_decay = recipes.default_decay(model, batches.per_epoch)
+    every = -(-steps // (validations or recipes.VALIDATIONS))
+    if paper and validations is None:
+        every = batches.per_epoch
     schedule = recipes.Schedule(
         paper=paper,
         steps=int(steps),
@@ -126,7 +132,7 @@ def fit(
         weight_decay=float(weight_decay),
         window=int(window),
         seen=seen and int(seen),
-        validate_every=batches.per_epoch if paper else -(-steps // recipes.VALIDATIONS),
+        validate_every=int(every),
         seed=int(seed),
     )
     store = None

@@ -62,6 +62,7 @@ def flags(description: str | None, data: bool = False) -> argparse.ArgumentParse
     add("--device", default="cpu")
     add("--out", type=Path, metavar="DIR", help="for model.pt, results.json and the figures")
     add("--steps", type=int, help="optimiser steps, in place of the recipe's schedule")
+    add("--validations", type=int, help="how many times to validate, in place of the recipe's")
     add("--edge-types", type=int, help="relation types, counting 'no relation'")
     add(
         "--option",
@@ -112,6 +113,7 @@ class Study:
         choices = [
             args.recipe,
             args.steps,
+            args.validations,
             args.edge_types,
             *map("{0[0]}={0[1]}".format, args.option),
         ]
@@ -149,7 +151,7 @@ class Study:
         )
 
     def _train_all(self, setup: Setup) -> Iterator[Trained]:
-        schedule = setup.fit
+        schedule = setup.fit | {"validations": self.args.validations}
         if self.args.steps:
             schedule = schedule | {"steps": self.args.steps, "epochs": None}
         for name in TITLES if "all" in self.args.model else self.args.model:

@@ -175,3 +175,10 @@ def test_batches_reach_every_window_and_no_padding():
 def test_bad_options_are_named(options, words, scenes):
     with pytest.raises(ValueError, match=words):
         trained("dnri", scenes, **options)
+
+
+@pytest.mark.parametrize(("validations", "steps"), [(None, [2, 4, 6]), (2, [3, 6])])
+def test_the_paper_recipe_validates_every_epoch_unless_told(validations, steps):
+    model, x = DNRI(4, recipe="paper", hidden_size=4, edge_size=4), torch.randn(4, 3, 2, 4)
+    history = fit(model, x, x, epochs=3, batch_size=2, validations=validations, progress=False)
+    assert list(history.valid) == steps
