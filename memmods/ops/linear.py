@@ -26,7 +26,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """:func:`torch.nn.functional.linear`."""
     if not _suits(x, weight, bias) or x.numel() * len(weight) < LEAST_WORK:
         return nn.functional.linear(x, weight, bias)
-    return _Linear.apply(x, weight, bias)
+    return (_Linear.apply if torch.is_grad_enabled() else _product)(x, weight, bias)
 
 
 def summed_outer(a: Tensor, b: Tensor) -> Tensor:
@@ -49,14 +49,17 @@ def _suits(x: Tensor, *weights: Tensor | None) -> bool:
     return WIDE_VECTORS and plain(x, *weights) and x.dim() > 1 and not autocasting(x)
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    bias = None if bias is None else bias.contiguous()
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        dense = weight if weight.T.is_contiguous() else weight.contiguous()
-        bias = None if bias is None else bias.contiguous()
-        y = torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")
-        return y.detach()  # no longer a view, so an activation can work on it in place
+        return _product(x, weight, bias).detach()  # no view, so activations can work in place
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
