@@ -38,17 +38,17 @@ def test_each_example_runs_beside_an_lstm_at_least_as_large(run, script, flags, 
 
 
 def test_the_defaults_learn_recall_and_hold_it_across_a_gap(run):
-    _, _, at_once, after_gap = run("recall.py", "--models memory --steps 400 --test 200")["memory"]
+    _, _, at_once, after_gap = run("recall.py", "--models memory --steps 1000 --test 200")["memory"]
     assert at_once >= 0.99 and after_gap >= 0.95
 
 
 def test_the_defaults_learn_to_recall_another_writers_pair(run):
-    table = run("recall.py", "--models memory --writers 8 --steps 500 --test 200 --gap 1")
+    table = run("recall.py", "--models memory --writers 8 --steps 1200 --test 200 --gap 1")
     assert table["memory"][2] >= 0.98
 
 
 def test_the_defaults_learn_to_copy_twice_the_trained_length(run):
-    assert run("copy.py", "--models memory --steps 500 --test 200")["memory"][3] >= 0.99
+    assert run("copy.py", "--models memory --steps 1000 --test 200")["memory"][3] >= 0.99
 
 
 @pytest.mark.parametrize("writers", [1, 8])

@@ -188,7 +188,8 @@ def load_column(_: Any, matrix: Any, start: Any, column: Any) -> Any:
     """``matrix[start : start + LANES, column]`` as lanes, with zeros past the last row."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (data, height, width), start, column = _open(builder, values[0]), *values[1:]
+        matrix, start, column = values
+        data, height, width = _open(builder, matrix)
         result = VECTOR(None)
         for lane in range(LANES):
             row = builder.add(start, _INDEX(lane))

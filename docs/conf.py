@@ -1,0 +1,13 @@
+project = "memmods"
+author = "The memmods authors"
+copyright = "2027, the memmods authors"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+html_title = "memmods"
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+napoleon_custom_sections = ["Shapes"]
+napoleon_use_ivar = True

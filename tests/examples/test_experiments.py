@@ -1,0 +1,113 @@
+"""The forecasting examples, run at a tiny size."""
+
+import json
+import math
+import runpy
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import memmods
+from memmods import data
+from memmods.training.study import TITLES
+
+TINY = "--steps 2 --option hidden_size=8 edge_size=4 relation_size=4"
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    def run(name, flags):
+        monkeypatch.setattr(sys, "argv", [name, *flags.split(), "--out", str(tmp_path / "out")])
+        runpy.run_path(str(Path(__file__).parents[2] / "examples" / name), run_name="__main__")
+        return tmp_path / "out"
+
+    return run
+
+
+@pytest.fixture
+def few(monkeypatch):
+    """Make a dataset's function return the last few scenes of each part."""
+
+    def shrink(name, scenes):
+        whole = getattr(data, name)
+        monkeypatch.setattr(data, name, lambda *a: data.Splits(*(p[-scenes:] for p in whole(*a))))
+
+    return shrink
+
+
+def tables(out, *figures):
+    assert {path.name for path in out.iterdir()} >= {"model.pt", *figures}
+    results = json.loads((out / "results.json").read_text())["tables"]
+    for rows in results.values():
+        for seeds in rows.values():
+            assert all(math.isfinite(v) for seed in seeds.values() for v in seed.values())
+    return results
+
+
+def test_particles_reports_the_saved_model(run, capsys):
+    out = run("particles.py", TINY)
+    rows = tables(out, "figure3.png", "figure4.png")["10 frames seen"]
+    train, _, test = data.particles()
+    errors = memmods.evaluate(memmods.load(out / "model.pt"), test, 10, 25, units=train)
+    assert rows["MemDNRI"]["seed 0"]["step 25"] == pytest.approx(1e4 * float(errors.squared[-1]))
+    assert rows["constant velocity"][""]["step 25"] == pytest.approx(244, abs=0.5)
+    assert "MemDNRI (published)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_one_command_compares_every_model(run, few, recipe):
+    few("particles", 6)
+    results = tables(run("particles.py", f"--model all --recipe {recipe} {TINY} --steps 1"))
+    assert set(results["10 frames seen"]) == {
+        *TITLES.values(),
+        "ridge regression",
+        "constant velocity",
+    }
+
+
+def test_mocap(run, few, shared):
+    few("cmu", 1)
+    out = run("mocap.py", f"--data {shared}/data/cmu --edge-types 4 {TINY} --steps 1")
+    results = tables(out, "figure5.png", "figure6.png", "relations.png", "forecast.gif")
+    assert {"49 frames seen", "50 frames seen"} <= set(results)
+
+
+def test_basketball(run, few, shared):
+    few("basketball", 20)
+    out = run("basketball.py", f"--data {shared}/data/nba --seed 3 4 {TINY}")
+    seeds = tables(out, "figure7.png", "plays.png")["40 frames seen"]["MemDNRI"]
+    assert seeds["seed 3"] != seeds["seed 4"]
+
+
+def test_traffic(run, few, shared):
+    few("eth_ucy", 60)
+    out = run("traffic.py", f"--data {shared}/data/eth_ucy {TINY}")
+    assert len(tables(out, "errors.png", "scenes.png")) == 4
+
+
+@pytest.mark.parametrize("system", ["charges", "reunions"])
+def test_physics(run, monkeypatch, system):
+    simulate = getattr(data, system)
+    monkeypatch.setattr(data, system, lambda scenes, seed: simulate(6, seed=seed))
+    assert "Relations of the posterior" in tables(run("physics.py", f"--system {system} {TINY}"))
+
+
+@pytest.mark.parametrize("names", [["solo"], ["007", "$x$", "late"]])
+def test_own_tracks_are_forecast_in_the_users_ids_and_units(run, tmp_path, names):
+    rows = [
+        (0.5 * t, name, 5e6 + (k + 1) * t, 10.0 * k)
+        for t in range(70)
+        for k, name in enumerate(names)
+        if name != "late" or t > 40
+    ]
+    table = pd.DataFrame(rows, columns=["Time", "ID", "X", "Y"]).sample(frac=1, random_state=0)
+    table.to_csv(tmp_path / "tracks.csv", index=False)
+    out = run("own_tracks.py", f"{tmp_path}/tracks.csv --steps 2 --ahead 4")
+    last = (
+        pd.read_csv(out / "forecast.csv", dtype={"ID": str}).query("Time == 36.5").set_index("ID")
+    )
+    expected = {name: 73 * (k + 1) for k, name in enumerate(names)}
+    assert (last.X - 5e6).to_dict() == pytest.approx(expected, abs=0.05)
+    assert (out / "influence.png").exists()
