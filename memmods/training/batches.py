@@ -17,6 +17,14 @@ def spans(data: Trajectories) -> tuple[Tensor, Tensor]:
     return occupied.to(torch.uint8).argmax(1), ends
 
 
+def from_first_frame(data: Trajectories) -> Trajectories:
+    """Every scene with the padding at its start moved to its end."""
+    time = data.x.shape[1]
+    frames = (spans(data)[0].unsqueeze(1) + torch.arange(time, device=data.x.device)) % time
+    scenes = torch.arange(len(data)).unsqueeze(1)
+    return Trajectories(data.x[scenes, frames], data.mask[scenes, frames])
+
+
 def trim(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """Drop entities that never appear, as far as the fullest row allows."""
     appears = mask.any(1)

@@ -135,6 +135,9 @@ def fit(
         validate_every=int(every),
         seed=int(seed),
     )
+    windows = recipes.validation_windows(valid, window, model)
+    if not paper:
+        recipes.forecast_starts(windows, seen)  # raises now, and not after a fifth of the run
     store = None
     if folder is not None:
         description = describe_run(model, schedule, train, valid, augment=augment is not None)
@@ -146,7 +149,7 @@ def fit(
         model.calibrate(train.x.to(model.device), train.mask.to(model.device))
     devices = [model.device] if model.device.type == "cuda" else []
     with torch.random.fork_rng(devices), torch.enable_grad():
-        run.train(batches, recipes.validation_windows(valid, window, model), augment, progress)
+        run.train(batches, windows, augment, progress)
     return run.history
 
 

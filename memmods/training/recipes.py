@@ -8,7 +8,7 @@ import torch
 
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
-from memmods.training.batches import pieces, spans
+from memmods.training.batches import from_first_frame, pieces, spans
 from memmods.training.evaluation import evaluate, to_model
 
 STEPS = 800, 20_000  # the fewest and the most that the default recipe takes unasked
@@ -79,12 +79,27 @@ def default_batch_size(model: RelationalModel, train: Trajectories, window: int)
 
 def validation_windows(valid: Trajectories, window: int, model: RelationalModel) -> Trajectories:
     """Windows like those of training. The default recipe takes a bounded, even sample of them."""
-    length = min(window, int(spans(valid)[1].max()))
+    first, end = spans(valid)
+    length = min(window, int((end - first).max()))
     if valid.x.shape[1] > length:
-        valid = valid.windows(length, length if model.settings.paper else max(length // 2, 1))
+        stride = length if model.settings.paper else max(length // 2, 1)
+        valid = from_first_frame(valid).windows(length, stride)
     edges = int(valid.mask.sum(-1).square().sum()) // model.frame.stride
     every = max(math.ceil(len(valid) / VALID_SCENES), math.ceil(edges / VALID_EDGES))
     return valid if model.settings.paper else valid[:: min(every, max(len(valid) // 8, 1))]
+
+
+def forecast_starts(valid: Trajectories, seen: int | None) -> set[int]:
+    """How many frames the default recipe's validation forecasts see."""
+    frames = valid.x.shape[1]
+    wanted = {frames // 5, frames // 2} if seen is None else {seen}
+    starts = {min(max(start, 2), frames - 1) for start in wanted}
+    if not any((valid.mask[:, start - 1] & valid.mask[:, start]).any() for start in starts):
+        raise ValueError(
+            f"expected an entity to forecast after {' or '.join(map(str, sorted(starts)))} frames "
+            "of some validation window, got none; pass another seen, or more validation data"
+        )
+    return starts
 
 
 @torch.no_grad()
@@ -99,10 +114,7 @@ def validation_error(model: RelationalModel, valid: Trajectories, schedule: Sche
             for piece in pieces(valid)
         )
         return total / len(valid)
-    frames = valid.x.shape[1]
-    starts = {frames // 5, frames // 2} if schedule.seen is None else {schedule.seen}
-    starts = {min(max(seen, 2), frames - 1) for seen in starts}
-    errors = {}
+    frames, starts, errors = valid.x.shape[1], forecast_starts(valid, schedule.seen), {}
     for model.direct in (False, True):
         curves = [
             evaluate(model, valid, seen, min(frames - seen, model.settings.horizon)).squared

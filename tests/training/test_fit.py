@@ -182,3 +182,20 @@ def test_the_paper_recipe_validates_every_epoch_unless_told(validations, steps):
     model, x = DNRI(4, recipe="paper", hidden_size=4, edge_size=4), torch.randn(4, 3, 2, 4)
     history = fit(model, x, x, epochs=3, batch_size=2, validations=validations, progress=False)
     assert list(history.valid) == steps
+
+
+def test_padding_before_a_validation_scene_changes_nothing(scenes):
+    train, valid = scenes[0], scenes[1][:, :-2]
+    padded = torch.cat([torch.full_like(valid, torch.nan)[:, :5], valid], 1)
+    errors = []
+    for scenes in valid, padded:
+        torch.manual_seed(0)
+        errors.append(fit(DNRI(4), train, scenes, steps=1, seen=3, progress=False).valid[1])
+    assert errors[0] == pytest.approx(errors[1])
+
+
+def test_validation_data_with_nothing_to_forecast_is_refused(scenes):
+    train, valid = scenes
+    valid[:, 3] = torch.nan
+    with pytest.raises(ValueError, match=r"after 3 frames.*another seen"):
+        fit(DNRI(4), train, valid, steps=1, seen=3, progress=False)
