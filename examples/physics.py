@@ -15,19 +15,24 @@ if args.system == "reunions":
     seen, steps, columns = 120, 35, (15, 25, 35)
     options = {"symmetries": "isotropy", "stride": 5, "hidden_size": 48}
     options |= {"edge_size": 24, "relation_size": 24}
-    schedule = {"batch_size": 16, "steps": 900}
+    schedule = {"batch_size": 16, "steps": 900, "learning_rate": 8e-3}
     matched = {"dnri": {"hidden_size": 52, "relation_size": 30}}  # as many parameters as MemDNRI
 else:
     seen, steps, columns = 29, 20, (1, 10, 20)
-    options = {"symmetries": ("translation", "isotropy"), "stride": 2}
-    schedule, matched = {"batch_size": 8, "steps": 1200}, {}
+    options, matched = {"symmetries": ("translation", "isotropy")}, {}
+    if args.system == "springs":
+        options |= {"stride": 4}
+        schedule = {"batch_size": 16, "steps": 2400, "learning_rate": 0.012}
+    else:
+        options |= {"stride": 2, "long_range": True}
+        schedule = {"batch_size": 8, "steps": 1600, "learning_rate": 0.012}
 edge_types = 2 if args.system == "springs" else 3  # none, and attraction and repulsion
 protocol = Protocol(f"{seen} frames seen", test, seen, steps, columns)
 study = Study(args.system, args, train, valid, [protocol])
 runs = study.run(
     default=Setup(
         options | {"edge_types": edge_types, "horizon": steps},
-        schedule | {"seen": seen, "learning_rate": 8e-3},
+        schedule | {"seen": seen},
         by_model=matched,
     ),
     paper=Setup({"edge_types": edge_types}, {"batch_size": 128, "epochs": 500}),

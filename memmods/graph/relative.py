@@ -13,6 +13,8 @@ from memmods.graph.kinematics import Kinematics, rms
 SYMMETRIES = ("translation", "isotropy")
 BANDS = 6  # running means of velocity, over 1, 2, 4, ... frames
 RINGS = 8  # bumps over log distance
+WAVES = 3  # sines and cosines of each coordinate, which let the outlook learn a map
+FAINT = 0.02  # an acceleration has a direction from about this size, in units of the usual one
 MAX_STRETCH = 20  # a coordinate this many times narrower than the widest has other units
 CALIBRATION_SCENES = 512
 
@@ -161,6 +163,10 @@ class RelativeFrame(Frame):
         crowd = torch.cat([apart.unsqueeze(-2), axes], -2)
         edge_axes, pair, edges = self._relate(position, velocity, tame)
         crowd = self._describe(_compress(crowd))
+        if self.located and not self.isotropic:
+            rates = 1.5 * 2 ** torch.arange(WAVES, device=x.device, dtype=x.dtype)
+            phases = (position.unsqueeze(-1) * rates).flatten(-2)
+            crowd = torch.cat([crowd, phases.sin(), phases.cos()], -1)
         geometry = Geometry(own, axes, edge_axes, pair, crowd, self.kinematics.gain)
         return Scene(origin, torch.cat(nodes, -1), mask, edge_mask(mask), edges, geometry), state
 
@@ -194,7 +200,8 @@ class RelativeFrame(Frame):
             scalars += [towards, offset.asinh(), closing.asinh()]
         moving, turning = torch.stack([*along, aligned], -1).unbind(-2)
         pair = torch.cat([*scalars, moving], -1)
-        return torch.stack([towards, offset, closing], -2), pair, torch.cat([pair, turning], -1)
+        edges = torch.cat([pair, turning, _pulls(tame[..., 1, :], towards)], -1)
+        return torch.stack([towards, offset, closing], -2), pair, edges
 
     def advance(self, origin: Tensor, change: Tensor) -> Tensor:
         return self.kinematics.advance(origin, change)[..., : len(self.centre)]
@@ -211,6 +218,15 @@ def scene_mean(values: Tensor, mask: Tensor | None) -> Tensor:
         return values.mean(2, keepdim=True)
     weight = mask.reshape(*mask.shape, *[1] * (values.ndim - 3))
     return (values * weight).sum(2, keepdim=True) / weight.sum(2, keepdim=True).clamp(min=1)
+
+
+def _pulls(acceleration: Tensor, towards: Tensor) -> Tensor:
+    """Each end's acceleration as a cosine with its edge and a log size, so that weak ones show."""
+    size = acceleration.norm(dim=-1, keepdim=True) + FAINT
+    way, level = 2 * acceleration / size, size.log() / 2 + 1
+    ends = at_receivers, at_senders
+    cosines = [(end(way) * towards).sum(-1, keepdim=True) for end in ends]
+    return torch.cat([*cosines, *(end(level).expand_as(cosines[0]) for end in ends)], -1)
 
 
 def _compress(vectors: Tensor) -> Tensor:

@@ -35,6 +35,7 @@ class Prediction(NamedTuple):
     change: Tensor
     forces: Tensor | None = None  # (batch, time, receiver, other, type, dimension), if they add
     outlook: Tensor | None = None  # a direct guess at many frames ahead
+    noise: Tensor | None = None  # (batch, time, entity, 1), added to the step's log variance
 
 
 def _output_layers(input_size: int, size: int, frame: Frame) -> nn.Sequential:

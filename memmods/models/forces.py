@@ -12,6 +12,9 @@ from memmods.models.decoders import Edges, Prediction
 from memmods.models.outlook import Outlook
 from memmods.ops.linear import Linear
 
+SLOW = 0.07  # the pace of a long-range force's direction, beside an ordinary force's
+LOG_RANGE = 5
+
 
 class Force(nn.Module):
     """One type of relation: what a sender tells a receiver, and how it then pushes it.
@@ -29,7 +32,26 @@ class Force(nn.Module):
 
     def forward(self, pair: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:
         message = self.message(pair)
-        return message, self.push(self.hidden(message), axes).squeeze(-2)
+        return message, self._push(self.hidden(message), axes)
+
+    def _push(self, hidden: Tensor, axes: Tensor) -> Tensor:
+        return self.push(hidden, axes).squeeze(-2)
+
+
+class LongRangeForce(Force):
+    """A force whose size may span orders of magnitude, so the network gives its logarithm.
+
+    Its direction learns slowly. Otherwise every type turns to follow the strongest forces, before
+    the posterior can tell the types apart.
+    """
+
+    def __init__(self, frame: RelativeFrame, size: int, lean: float) -> None:
+        super().__init__(frame, size, 2 * lean / SLOW)
+        self.log_size = Linear(size, 1)
+
+    def _push(self, hidden: Tensor, axes: Tensor) -> Tensor:
+        log_size = LOG_RANGE * (self.log_size(hidden) / LOG_RANGE).tanh()
+        return SLOW * log_size.exp() * super()._push(hidden, axes)
 
 
 class ForceDecoder(nn.Module):
@@ -47,12 +69,15 @@ class ForceDecoder(nn.Module):
         size: int,
         edge_size: int,
         edge_types: int,
+        long_range: bool,
     ) -> None:
         super().__init__()
         self.recurrence, self.outlook = recurrence, outlook
         # Types start spread from attraction to repulsion, or they would all learn one mean force.
         leans = torch.linspace(-0.5, 0.5, edge_types + 1)[1:-1].tolist()
-        self.forces = nn.ModuleList(Force(frame, edge_size, lean) for lean in leans)
+        kind = LongRangeForce if long_range else Force
+        self.forces = nn.ModuleList(kind(frame, edge_size, lean) for lean in leans)
+        self.noise = Linear(size, 1) if long_range else None
         self.embed = nn.Sequential(
             Linear(frame.node_size + edge_size, size), nn.LayerNorm(size), nn.SiLU()
         )
@@ -74,5 +99,9 @@ class ForceDecoder(nn.Module):
         slip, turned = drive.chunk(2, -2)
         slip = slip * scene.geometry.slip[: slip.shape[-2]]
         change = torch.cat([slip, turned + total.unsqueeze(-2)], -1)
-        outlook = self.outlook(scene, hidden, edges.context)
-        return Prediction(change, forces, outlook), state
+        # The outlook's gradient is far noisier than the relations' own, and would drown it.
+        outlook = self.outlook(
+            scene, hidden, None if edges.context is None else edges.context.detach()
+        )
+        noise = None if self.noise is None else self.noise(hidden)
+        return Prediction(change, forces, outlook, noise), state

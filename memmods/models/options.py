@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from memmods.graph.frames import halves
 from memmods.graph.relative import SYMMETRIES
+from memmods.models.calibrated import KNEES
 from memmods.models.inputs import require_count
 
 
@@ -37,6 +38,12 @@ class Options(TypedDict, total=False):
     """Frames per model step, for finely sampled data. Default recipe only."""
     horizon: int
     """Frames that the outlook covers: 25. Default recipe only."""
+    outlook_loss: str
+    """What the outlook is trained to make small: the ``"squared"`` error, or the ``"distance"``,
+    if you score displacement errors. Default recipe only."""
+    long_range: bool
+    """Whether every pair always interacts, and near pairs far more strongly than distant ones, as
+    charges and masses do. Type 0 is then never used. Default recipe only."""
     decoder: str
     """``"recurrent"`` or ``"mlp"``. Paper recipe only."""
     rounds: int
@@ -57,6 +64,8 @@ _RECIPES: dict[str, dict[str, Any]] = {
         "identities": 0,
         "stride": 1,
         "horizon": 25,
+        "outlook_loss": "squared",
+        "long_range": False,
     },
     "paper": {
         "hidden_size": 256,
@@ -88,6 +97,8 @@ class Settings:
     identities: int = 0
     stride: int = 1
     horizon: int = 1
+    outlook_loss: str = "squared"
+    long_range: bool = False
     decoder: str = "forces"
     rounds: int = 1
     no_relation_prior: float | None = None
@@ -137,6 +148,9 @@ def _settle_paper(values: dict[str, Any]) -> None:
 
 
 def _settle_default(values: dict[str, Any]) -> None:
+    _require_choice("outlook_loss", values["outlook_loss"], tuple(KNEES))
+    _require_choice("long_range", values["long_range"], (False, True))
+    values["long_range"] = bool(values["long_range"])
     if values["velocities"] is None:
         values["velocities"] = halves(values["features"]) == 2
     if values["velocities"] and values["features"] % 2:
@@ -150,6 +164,6 @@ def _settle_default(values: dict[str, Any]) -> None:
         _require_choice("each symmetry", symmetry, SYMMETRIES)
 
 
-def _require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise ValueError(f"expected {name} to be one of {choices}, got {value!r}")

@@ -8,7 +8,7 @@ from memmods.graph.frames import Scene
 from memmods.graph.relative import RelativeFrame, scene_mean
 from memmods.ops.linear import Linear
 
-KNOTS = 10  # an outlook is a blend of this many curves over time
+KNOTS = 10, 20  # an outlook is a blend of curves over time: two for five frames, within these
 GLANCES = 2  # weighted means of the vectors between an entity and the others
 
 
@@ -19,13 +19,13 @@ def _residual(size: int) -> nn.Module:
 class WholeScene(nn.Module):
     """For entities with identities: a code of all of them at once, and curves read from it."""
 
-    def __init__(self, frame: RelativeFrame, size: int) -> None:
+    def __init__(self, frame: RelativeFrame, size: int, knots: int) -> None:
         super().__init__()
         self.embed = Linear(frame.identities * frame.crowd_size, size)
         self.blocks = nn.ModuleList([_residual(size), _residual(size)])
-        self.curves = None
+        self.curves, self.dimensions = None, frame.dimensions
         if not frame.isotropic:
-            self.curves = Linear(size, frame.identities * 2 * KNOTS * frame.dimensions)
+            self.curves = Linear(size, frame.identities * 2 * knots * frame.dimensions)
             nn.init.zeros_(self.curves.weight)
             nn.init.zeros_(self.curves.bias)
 
@@ -38,7 +38,9 @@ class WholeScene(nn.Module):
             code = code + block(code)
         if self.curves is None:
             return code.unsqueeze(2), None
-        return code.unsqueeze(2), self.curves(code).unflatten(2, (crowd.shape[2], 2 * KNOTS, -1))
+        return code.unsqueeze(2), self.curves(code).unflatten(
+            2, (crowd.shape[2], -1, self.dimensions)
+        )
 
 
 class Outlook(nn.Module):
@@ -50,16 +52,17 @@ class Outlook(nn.Module):
 
     def __init__(self, frame: RelativeFrame, size: int, context_size: int, horizon: int) -> None:
         super().__init__()
+        knots = min(max(2 * horizon // 5, KNOTS[0]), KNOTS[1])
         self.attend = Linear(context_size + frame.pair_size, GLANCES)
         inputs = size + frame.crowd_size + GLANCES * (context_size + frame.pair_size)
         axes = frame.node_axes + GLANCES * frame.edge_axes
         self.own = nn.Sequential(Linear(inputs, size), nn.LayerNorm(size), nn.SiLU())
-        self.whole = WholeScene(frame, 2 * size) if frame.identities else None
+        self.whole = WholeScene(frame, 2 * size, knots) if frame.identities else None
         self.from_scene = Linear(2 * size if frame.identities else size, size)
         self.block = _residual(size)
-        self.curves = VectorHead(size, 2 * KNOTS, axes, frame.dimensions, not frame.isotropic)
-        place = (KNOTS - 1) * torch.linspace(0, 1, horizon).sqrt().unsqueeze(-1)
-        hats = (1 - (place - torch.arange(KNOTS)).abs()).clamp(min=0)
+        self.curves = VectorHead(size, 2 * knots, axes, frame.dimensions, not frame.isotropic)
+        place = (knots - 1) * torch.linspace(0, 1, horizon).sqrt().unsqueeze(-1)
+        hats = (1 - (place - torch.arange(knots)).abs()).clamp(min=0)
         self.blend = nn.Parameter(hats.expand(2, -1, -1).clone())
 
     def _glance(self, scene: Scene, context: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -79,6 +82,6 @@ class Outlook(nn.Module):
         code, shared = self.whole(scene) if self.whole else (scene_mean(own, scene.mask), None)
         own = own + self.block(own + self.from_scene(code))
         curves = self.curves(own, torch.cat([scene.geometry.node_axes, axes], -2))
-        curves = (curves if shared is None else curves + shared).unflatten(-2, (2, KNOTS))
+        curves = (curves if shared is None else curves + shared).unflatten(-2, (2, -1))
         slip, turned = torch.einsum("phk,...pkd->p...hd", self.blend, curves)
         return torch.cat([slip * scene.geometry.slip, turned], -1)

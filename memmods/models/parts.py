@@ -88,7 +88,7 @@ def decoder_for(s: Settings, frame: Frame, memory: bool, context_size: int) -> n
     else:
         recurrence = EntityLSTM(size, size)
     outlook = Outlook(frame, size, context_size, s.horizon)
-    return ForceDecoder(frame, recurrence, outlook, size, s.edge_size, s.edge_types)
+    return ForceDecoder(frame, recurrence, outlook, size, s.edge_size, s.edge_types, s.long_range)
 
 
 def elbo_for(s: Settings, frame: Frame, learned_prior: bool) -> nn.Module:
@@ -97,7 +97,7 @@ def elbo_for(s: Settings, frame: Frame, learned_prior: bool) -> nn.Module:
         sparse = learned_prior and s.no_relation_prior is not None
         return PaperELBO(_fixed_prior(s) if sparse else None)
     assert isinstance(frame, RelativeFrame)
-    return CalibratedELBO(frame, s.horizon)
+    return CalibratedELBO(frame, s.horizon, s.outlook_loss)
 
 
 def _fixed_prior(s: Settings) -> Tensor:
@@ -113,6 +113,9 @@ def _encoder(s: Settings, node_size: int, edge_size: int) -> EdgeEncoder:
 
 
 def _head(s: Settings, input_size: int, size: int) -> nn.Module:
+    if s.long_range:  # "no relation" is ruled out
+        related = mlp(input_size, size, s.edge_types - 1, activation=nn.SiLU)
+        return nn.Sequential(related, nn.ConstantPad1d((1, 0), -1e4))
     if not s.paper:
         return mlp(input_size, size, s.edge_types, activation=nn.SiLU)
     head = mlp(input_size, size, size, s.edge_types, activation=lambda: nn.ELU(inplace=True))

@@ -45,7 +45,7 @@ class Rollout:
         believe: Gives the relation logits of a scene, carrying a state.
         pick: Turns those into the weights that the decoder takes.
         direct: Follow the decoder's outlook, and renew it only when it runs out.
-        disturb: Adds noise to a predicted change.
+        disturb: Gives the last change of a prediction, or its last outlook, with noise added.
     """
 
     frame: Frame
@@ -53,7 +53,7 @@ class Rollout:
     decoder: nn.Module
     pick: Callable[[Tensor], Tensor]
     direct: bool = False
-    disturb: Callable[[Tensor], Tensor] | None = None
+    disturb: Callable[[Prediction, bool], Tensor] | None = None
     frame_state: Any = None
     relation_state: Any = None
     decoder_state: Any = None
@@ -102,9 +102,10 @@ class Rollout:
         return Forecast(*(torch.cat(field, 1)[:, :steps] for field in zip(*pieces, strict=True)))
 
     def _plan(self) -> Tensor:
-        change = (self.prediction.outlook if self.direct else self.prediction.change)[:, -1]
-        if self.disturb is not None:
-            change = self.disturb(change)
+        if self.disturb is None:
+            change = (self.prediction.outlook if self.direct else self.prediction.change)[:, -1]
+        else:
+            change = self.disturb(self.prediction, self.direct)
         return self.frame.advance(self.scene.origin[:, -1], change).transpose(1, 2)
 
     def _relations(self) -> Tensor:

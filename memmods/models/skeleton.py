@@ -164,7 +164,7 @@ class RelationalModel(nn.Module):
             )
             rollout.pick = draw
             if isinstance(self.elbo, CalibratedELBO):
-                rollout.disturb = self.elbo.disturb_outlook if self.direct else self.elbo.disturb
+                rollout.disturb = self.elbo.disturb
         with evaluating(self):
             see = rollout.see_in_pieces if self.source.dynamic else rollout.see
             see(self._normalised(x, mask), mask)

@@ -2,7 +2,8 @@
 
 from memmods.training.evaluation import Errors, RelationScores, evaluate, score_relations
 from memmods.training.files import load, save
-from memmods.training.loop import History, fit
+from memmods.training.loop import fit
+from memmods.training.run import History
 
 __all__ = [
     "Errors",

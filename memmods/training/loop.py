@@ -1,46 +1,18 @@
-"""The training loop."""
-
-import copy
-import math
-import os
-import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+"""``fit``, which turns its arguments into a schedule and starts a run."""
 
 import torch
-from torch import Tensor, distributed, nn
-from torch.hub import tqdm  # tqdm's bar where that is installed, and a plain percentage elsewhere
 
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.models.inputs import Array, require_count
-from memmods.models.skeleton import evaluating
 from memmods.ops.fused.build import expect_long_job
 from memmods.training import recipes
 from memmods.training.batches import Batches
 from memmods.training.checkpoints import RunFolder, describe_run
-from memmods.training.evaluation import to_model
 from memmods.training.files import PathLike
+from memmods.training.run import Augment, History, Run
 
-CHECKPOINT_SECONDS = 30
 LONG_STEPS = 100
-
-Augment = Callable[[Tensor], Tensor]
-
-
-@dataclass
-class History:
-    """What happened in a run of :func:`fit`."""
-
-    train: list[float] = field(default_factory=list)
-    """The loss at every step."""
-    valid: dict[int, float] = field(default_factory=dict)
-    """The validation error after each step at which it was taken."""
-    best_step: int = 0
-    """The step whose weights the model was left with."""
-    cpu_seconds: float = 0.0
-    """Processor time spent, summed over threads and over restarts."""
 
 
 def fit(
@@ -74,7 +46,7 @@ def fit(
         epochs: Passes over ``train``, in place of ``steps``: 400 under the paper recipe.
         batch_size: Windows per step: 16, or fewer of crowded scenes under the default recipe.
         learning_rate: The highest rate: 5e-3, 5e-4.
-        weight_decay: AdamW's decay: from 0.3 on small data to 0.03 on large; 0.
+        weight_decay: Decoupled decay: from 0.3 on small data to 0.03 on large; 0.
         window: Frames per training window: whole scenes, up to 200 model steps.
         seen: Frames seen before a validation forecast: both a fifth and a half of the window.
         validations: How many times to validate: 5; after every epoch.
@@ -121,9 +93,6 @@ def fit(
     steps = steps or recipes.default_steps(model, batches.per_epoch)
     if weight_decay is None:
         weight_decay = recipes.default_decay(model, batches.per_epoch)
-    every = -(-steps // (validations or recipes.VALIDATIONS))
-    if paper and validations is None:
-        every = batches.per_epoch
     schedule = recipes.Schedule(
         paper=paper,
         steps=int(steps),
@@ -132,7 +101,9 @@ def fit(
         weight_decay=float(weight_decay),
         window=int(window),
         seen=seen and int(seen),
-        validate_every=int(every),
+        validate_every=int(
+            recipes.validation_interval(paper, steps, batches.per_epoch, validations)
+        ),
         seed=int(seed),
     )
     windows = recipes.validation_windows(valid, window, model)
@@ -166,100 +137,3 @@ def _checked(name: str, data: Trajectories | Array, model: RelationalModel) -> T
             f"shape {tuple(data.x.shape)}; pass more data, with time on the second axis"
         )
     return data
-
-
-class Run:
-    """The state of one training run, which is all that a checkpoint holds."""
-
-    def __init__(
-        self, model: RelationalModel, schedule: recipes.Schedule, store: RunFolder | None
-    ) -> None:
-        self.model, self.schedule, self.store = model, schedule, store
-        self.optimiser = schedule.optimiser(model)
-        self.history = History()
-        self.best: dict[str, Any] | None = None
-        checkpoint = store.read() if store else None
-        if checkpoint:
-            model.load_state_dict(checkpoint["weights"])
-            self.optimiser.load_state_dict(checkpoint["optimiser"])
-            self.history, self.best = History(**checkpoint["history"]), checkpoint["best"]
-        if (
-            "RANK" in os.environ
-            and "MASTER_ADDR" in os.environ
-            and not distributed.is_initialized()
-        ):
-            distributed.init_process_group("nccl" if model.device.type == "cuda" else "gloo")
-        self.rank, self.processes = 0, 1
-        if distributed.is_initialized():
-            self.rank, self.processes = distributed.get_rank(), distributed.get_world_size()
-        if schedule.batch_size < self.processes:
-            raise ValueError(
-                f"expected a window for each of {self.processes} processes, got batches of "
-                f"{schedule.batch_size}; raise batch_size or start fewer processes"
-            )
-
-    def train(
-        self, batches: Batches, valid: Trajectories, augment: Augment | None, progress: bool
-    ) -> None:
-        """Take the steps that remain, then load the best weights."""
-        schedule, history = self.schedule, self.history
-        module: nn.Module = self.model.train()
-        if self.processes > 1:
-            module = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
-        started, saved = time.process_time() - history.cpu_seconds, -math.inf
-        try:
-            with tqdm(total=schedule.steps, disable=not progress or self.rank > 0) as bar:
-                bar.update(len(history.train))
-                for step in range(len(history.train) + 1, schedule.steps + 1):
-                    torch.manual_seed(hash((schedule.seed, step, self.rank)))
-                    x, mask = (part[self.rank :: self.processes] for part in batches[step - 1])
-                    if augment is not None:
-                        x = augment(x.masked_fill(~mask.unsqueeze(-1), torch.nan))
-                        mask = ~x.isnan().any(-1)
-                    self._step(module, x, mask, step)
-                    if step % schedule.validate_every == 0 or step == schedule.steps:
-                        self._validate(valid, step)
-                        bar.set_description(f"validation error {history.valid[step]:.3g}")
-                    history.cpu_seconds = time.process_time() - started
-                    if time.monotonic() - saved > CHECKPOINT_SECONDS or step == schedule.steps:
-                        self._checkpoint()
-                        saved = time.monotonic()
-                    bar.update(1)
-        finally:
-            if self.best is not None:
-                self.model.load_state_dict(self.best)
-            self.model.eval().zero_grad()
-
-    def _step(self, module: nn.Module, x: Tensor, mask: Tensor, step: int) -> None:
-        self.optimiser.zero_grad()
-        loss = module(*to_model(self.model, x, mask)).loss
-        # Processes average their gradients, so each loss counts by its share of the batch.
-        (loss * (len(x) * self.processes / self.schedule.batch_size)).backward()
-        limit = math.inf if self.schedule.paper else 1.0
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), limit)
-        if not (norm + loss).isfinite():
-            raise FloatingPointError(
-                f"training stopped at step {step}: the loss is {loss.item():.3g} and the gradient "
-                f"norm {norm.item():.3g}; lower learning_rate (now {self.schedule.learning_rate}), "
-                "and look for extreme values in the data"
-            )
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.schedule.rate(step - 1)
-        self.optimiser.step()
-        self.history.train.append(loss.item())
-
-    def _validate(self, valid: Trajectories, step: int) -> None:
-        torch.manual_seed(self.schedule.seed)
-        if self.processes > 1:  # batch norm's statistics differ, and the choice must not
-            for buffer in self.model.buffers():
-                distributed.broadcast(buffer, 0)
-        with evaluating(self.model):
-            error = recipes.validation_error(self.model, valid, self.schedule)
-        if error <= min(self.history.valid.values(), default=math.inf):
-            self.best, self.history.best_step = copy.deepcopy(self.model.state_dict()), step
-        self.history.valid[step] = math.inf if math.isnan(error) else error
-
-    def _checkpoint(self) -> None:
-        if self.store and self.rank == 0:
-            state = {"weights": self.model.state_dict(), "optimiser": self.optimiser.state_dict()}
-            self.store.write(state | {"history": asdict(self.history), "best": self.best})

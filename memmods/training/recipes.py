@@ -10,6 +10,7 @@ from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.training.batches import from_first_frame, pieces, spans
 from memmods.training.evaluation import evaluate, to_model
+from memmods.training.muon import Muon
 
 STEPS = 800, 20_000  # the fewest and the most that the default recipe takes unasked
 EPOCHS = 20
@@ -42,14 +43,31 @@ class Schedule:
         warm = min(0.04 + done / 0.1, 1)
         return self.learning_rate * warm * (1 + math.cos(math.pi * max(done - 0.1, 0) / 0.9)) / 2
 
-    def optimiser(self, model: RelationalModel) -> torch.optim.Optimizer:
-        """AdamW, with decay on weight matrices alone."""
+    def optimisers(self, model: RelationalModel) -> list[torch.optim.Optimizer]:
+        """Muon where it suits and AdamW for the rest, with decay on weight matrices alone."""
+        muon = {} if self.paper else _muon_weights(model)
+        rest = [p for name, p in model.named_parameters() if name not in muon]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in model.parameters() if p.ndim == 2]},
-            {"params": [p for p in model.parameters() if p.ndim != 2], "weight_decay": 0.0},
+            {"params": [p for p in rest if p.ndim == 2]},
+            {"params": [p for p in rest if p.ndim != 2], "weight_decay": 0.0},
         ]
         betas = (0.9, 0.999 if self.paper else 0.98)
-        return torch.optim.AdamW(groups, betas=betas, weight_decay=self.weight_decay, fused=True)
+        return [
+            torch.optim.AdamW(groups, betas=betas, weight_decay=self.weight_decay, fused=True),
+            Muon(muon.values(), self.learning_rate, self.weight_decay),
+        ]
+
+
+def _muon_weights(model: RelationalModel) -> dict[str, torch.Tensor]:
+    """The hidden layers of the relations and the outlook. Elsewhere, Muon overfits small data."""
+    return {
+        name: weight
+        for name, weight in model.named_parameters()
+        if name.startswith(("source.", "decoder.outlook."))
+        and "weight" in name
+        and "curves" not in name
+        if weight.ndim == 2 and min(weight.shape) >= 8
+    }
 
 
 def default_steps(model: RelationalModel, per_epoch: int) -> int:
@@ -62,6 +80,11 @@ def default_steps(model: RelationalModel, per_epoch: int) -> int:
 def default_decay(model: RelationalModel, per_epoch: int) -> float:
     """Weights fade over about 100 epochs, so small data is regularised the most."""
     return 0.0 if model.settings.paper else min(max(2 / per_epoch, 0.03), 0.3)
+
+
+def validation_interval(paper: bool, steps: int, per_epoch: int, validations: int | None) -> int:
+    """Steps between validations: unless their number is given, an epoch under the paper recipe."""
+    return per_epoch if paper and validations is None else -(-steps // (validations or VALIDATIONS))
 
 
 def default_window(model: RelationalModel, train: Trajectories) -> int:

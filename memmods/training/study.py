@@ -110,16 +110,9 @@ class Study:
         protocols: Sequence[Protocol],
     ) -> None:
         self.args, self.train, self.valid, self.protocols = args, train, valid, protocols
-        choices = [
-            args.recipe,
-            args.steps,
-            args.validations,
-            args.edge_types,
-            *map("{0[0]}={0[1]}".format, args.option),
-        ]
-        self.out: Path = args.out or Path(
-            "runs", "-".join(map(str, filter(None, [name, *choices])))
-        )
+        given = {flag: getattr(args, flag) for flag in ("steps", "validations", "edge_types")}
+        choices = [f"{k}={v}" for k, v in (given | dict(args.option)).items() if v is not None]
+        self.out: Path = args.out or Path("runs", "-".join([name, args.recipe, *choices]))
         self.report = Report()
         self._curves: dict[str, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from memmods import DNRI, data, evaluate, fit, load
 from memmods.data import Trajectories
 from memmods.models import constant_velocity
-from memmods.training import loop, recipes, score_relations
+from memmods.training import recipes, run, score_relations
 from memmods.training.batches import Batches
 from tests.models.kinds import KINDS, walks
 
@@ -70,7 +70,7 @@ def test_fit_shows_progress_and_leaves_the_callers_random_numbers(scenes, capsys
 @pytest.mark.parametrize("kind", ["memdnri", "paper dnri"])
 @pytest.mark.parametrize("last", [1, 5, 9])
 def test_an_interrupted_run_resumes_to_the_same_result(kind, last, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
     lives = iter(range(last))
 
     def jitter(x):
@@ -103,14 +103,14 @@ def test_another_runs_folder_is_refused(scenes, tmp_path):
 
 SCRIPT = """
 import os, signal, sys, torch, memmods
-from memmods.training import loop
+from memmods.training import run
 from tests.models.kinds import KINDS, walks
 torch.manual_seed(0)
 train, valid = walks(batch=8).float(), walks(batch=4).float()
 torch.manual_seed(0)
 model, folder, writes = KINDS["memdnri"](), sys.argv[1], []
 if "die" in sys.argv:  # in the middle of writing the fourth checkpoint
-    loop.CHECKPOINT_SECONDS = 0
+    run.CHECKPOINT_SECONDS = 0
     os.fsync = lambda _: writes.append(1) or len(writes) < 4 or os.kill(os.getpid(), signal.SIGKILL)
 memmods.fit(model, train, valid, steps=10, batch_size=4, folder=folder + "/run", progress=False)
 memmods.save(model, folder + "/" + os.environ.get("RANK", "0") + ".pt")
