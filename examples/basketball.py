@@ -23,8 +23,8 @@ protocols = [
 study = Study("basketball", args, train, valid, protocols)
 runs = study.run(
     default=Setup(
-        {"horizon": 19, "stride": 3, "edge_size": 24, "relation_size": 24},
-        {"seen": 30, "augment": mirror},
+        {"horizon": 19, "stride": 3, "edge_size": 16, "relation_size": 16, "relation_pool": (8, 8)},
+        {"seen": 30, "weight_decay": 0.1, "validations": 1, "augment": mirror},
     ),
     paper=Setup({}, {"batch_size": 128, "epochs": 100}),
 )

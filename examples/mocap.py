@@ -1,8 +1,19 @@
 """CMU motion capture, walking (subject 35) or jumping (118): Figures 5 and 6 of the paper."""
 
+import torch
+
 from memmods import data, plots
 from memmods.training.protocols import Protocol
 from memmods.training.study import Setup, Study, flags
+
+
+def vary(x):
+    """Make each jump a little longer or shorter, and the whole movement larger or smaller."""
+    reach, size = (torch.empty(len(x), 1, 1, 1).uniform_(0.8, most) for most in (1.5, 1.3))
+    x = x + (reach - 1) * x.mean(2, keepdim=True) * x.new_tensor([1, 0, 1, 1, 0, 1])
+    rest = x.nanmean(1, keepdim=True) * x.new_tensor([1, 1, 1, 0, 0, 0])
+    return rest + size * (x - rest)
+
 
 parser = flags(__doc__, data=True)
 parser.add_argument("--subject", type=int, default=35, choices=[35, 118])
@@ -24,13 +35,20 @@ runs = study.run(
         {
             "symmetries": ("translation",),
             "identities": 31,
-            "stride": 12,  # ten steps a second
+            "stride": 16,
             "horizon": 50,
             "edge_size": 16,
             "relation_size": 16,
             "relation_pool": (8, 8),
         },
-        {"window": 98, "seen": 50, "batch_size": 4, "steps": 700},
+        {
+            "window": 97,
+            "seen": 50,
+            "batch_size": 8,
+            "steps": 700,
+            "validations": 1,  # a few trials cannot tell checkpoints apart
+            "augment": vary if args.subject == 118 else None,
+        },
     ),
     paper=Setup({"edge_types": 4}, {"window": 50, "batch_size": 8, "epochs": 600}),
 )

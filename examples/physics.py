@@ -21,11 +21,11 @@ else:
     seen, steps, columns = 29, 20, (1, 10, 20)
     options, matched = {"symmetries": ("translation", "isotropy")}, {}
     if args.system == "springs":
-        options |= {"stride": 4}
-        schedule = {"batch_size": 16, "steps": 2400, "learning_rate": 0.012}
+        options |= {"stride": 6}
+        schedule = {"batch_size": 24, "steps": 2000, "learning_rate": 0.016}
     else:
         options |= {"stride": 2, "long_range": True}
-        schedule = {"batch_size": 8, "steps": 1600, "learning_rate": 0.012}
+        schedule = {"batch_size": 8, "steps": 1400, "learning_rate": 0.012}
 edge_types = 2 if args.system == "springs" else 3  # none, and attraction and repulsion
 protocol = Protocol(f"{seen} frames seen", test, seen, steps, columns)
 study = Study(args.system, args, train, valid, [protocol])

@@ -144,7 +144,9 @@ class Study:
         )
 
     def _train_all(self, setup: Setup) -> Iterator[Trained]:
-        schedule = setup.fit | {"validations": self.args.validations}
+        schedule = setup.fit
+        if self.args.validations:
+            schedule = schedule | {"validations": self.args.validations}
         if self.args.steps:
             schedule = schedule | {"steps": self.args.steps, "epochs": None}
         for name in TITLES if "all" in self.args.model else self.args.model:
