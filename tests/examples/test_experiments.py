@@ -11,7 +11,7 @@ import pytest
 
 import memmods
 from memmods import data
-from memmods.training.study import TITLES
+from memmods.training.study import TITLES, Study, flags
 
 TINY = "--steps 2 --option hidden_size=8 edge_size=4 relation_size=4"
 
@@ -67,9 +67,16 @@ def test_one_command_compares_every_model(run, few, recipe):
     }
 
 
+def test_each_flag_names_its_own_folder():
+    given = ["", "--steps 9", "--validations 9", "--edge-types 9", "--option stride=9"]
+    studies = [Study("x", flags("").parse_args(text.split()), None, None, []) for text in given]
+    assert len({study.out for study in studies}) == len(given)
+
+
 def test_mocap(run, few, shared):
     few("cmu", 1)
-    out = run("mocap.py", f"--data {shared}/data/cmu --edge-types 4 {TINY} --steps 1")
+    subject = f"--data {shared}/data/cmu --subject 118"
+    out = run("mocap.py", f"{subject} --edge-types 4 {TINY} --steps 1")
     results = tables(out, "figure5.png", "figure6.png", "relations.png", "forecast.gif")
     assert {"49 frames seen", "50 frames seen"} <= set(results)
 

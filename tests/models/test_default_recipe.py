@@ -2,11 +2,14 @@ from itertools import product
 
 import pytest
 import torch
+from torch.distributions import Normal, StudentT
 from torch.testing import assert_close
 
-from memmods import DNRI, MemDNRI, PerEntityMemory, SharedAddressedMemory
-from memmods.models.calibrated import expected_error
-from memmods.models.decoders import Edges
+from memmods import DNRI, NRI, MemDNRI, PerEntityMemory, SharedAddressedMemory
+from memmods.models.calibrated import PACE, expected_error
+from memmods.models.decoders import Edges, Prediction
+from memmods.models.elbo import Target
+from memmods.models.passes import Pass
 from memmods.models.recurrent import EntityLSTM
 from tests.models.kinds import POOLS, SMALL, stirred, walks
 
@@ -65,6 +68,74 @@ def test_the_expected_error_is_the_mean_over_every_graph():
         chance = weights[..., 0, first] * weights[..., 1, second]
         total += chance[..., None] * (decode(graph).change - target).square().sum(-1)
     assert_close(expected_error(decode(weights), target, weights), total)
+
+
+@pytest.mark.parametrize("kind", [NRI, MemDNRI])
+@pytest.mark.parametrize("posterior", [False, True])
+def test_under_long_range_every_pair_is_related(kind, posterior):
+    model = stirred(kind(4, 3, long_range=True, **SMALL))
+    unrelated = model.relations(walks(), posterior=posterior)[..., 0]
+    assert torch.equal(unrelated, torch.eye(3).double().expand_as(unrelated))
+
+
+def loss_of(model, error, noise=None):
+    """The loss of a step and an outlook of one frame that both miss a velocity by ``error``."""
+    scene, _ = model.frame.observe(torch.zeros(1, 1, 2, model.features), None, None)
+    change, logits = torch.zeros(1, 1, 2, 1, model.features), torch.zeros(1, 1, 2, 1, 2)
+    forces = torch.zeros(1, 1, 2, 1, 2, model.features // 2)
+    prediction, truth = Prediction(change, forces, change, noise), change.clone()
+    truth[..., -1] = error
+    target = Target(truth, torch.ones(1, 1, 2, 1, dtype=torch.bool))
+    return model.elbo(model.frame, Pass(scene, prediction, logits, logits), target), prediction
+
+
+@pytest.mark.parametrize("long_range", [False, True])
+def test_the_step_likelihood_is_gaussian_or_students(long_range):
+    model = DNRI(2, velocities=True, horizon=1, long_range=long_range, **SMALL)
+    ours, theirs = [], []
+    for error, log_variance in [(0.1, 0.0), (3.0, 1.0), (40.0, 2.5)]:
+        scale = torch.tensor(log_variance / 2).exp()
+        if long_range:
+            noise, law = torch.full((1, 1, 2, 1), log_variance), StudentT(3, 0, scale)
+        else:
+            noise, law = None, Normal(0, scale)
+            model.elbo.step_noise.data.fill_(log_variance / PACE)
+        ours.append(loss_of(model, error, noise)[0].nll)
+        theirs.append(-law.log_prob(torch.tensor(error)))
+    assert_close(torch.stack(ours).diff(), torch.stack(theirs).diff(), atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("outlook_loss", ["squared", "distance"])
+@pytest.mark.parametrize("features", [4, 6])
+def test_samples_of_the_outlook_spread_as_its_errors_did(outlook_loss, features):
+    model = DNRI(features, horizon=1, outlook_loss=outlook_loss, **SMALL)
+    optimiser = torch.optim.SGD([model.elbo.outlook_noise], lr=2e-3)
+    for _ in range(100):
+        optimiser.zero_grad()
+        loss, prediction = loss_of(model, 0.5)
+        loss.loss.backward()
+        optimiser.step()
+    many = prediction._replace(outlook=prediction.outlook.expand(5000, -1, -1, -1, -1))
+    drawn = model.elbo.disturb(many, direct=True).detach()
+    assert drawn.square().sum(-1).mean().sqrt() == pytest.approx(0.5, rel=0.03)
+
+
+def test_the_outlook_does_not_train_the_relations():
+    model, x = stirred(MemDNRI(4, **SMALL, **POOLS)), walks()
+    gradients = []
+    for log_variance in (0.0, -0.3):
+        model.zero_grad()
+        model.elbo.outlook_noise.data.fill_(log_variance)
+        model(x).loss.backward()
+        parts = model.source, model.decoder.outlook
+        gradients.append([torch.cat([p.grad.flatten() for p in m.parameters()]) for m in parts])
+    assert [torch.equal(*pair) for pair in zip(*gradients, strict=True)] == [True, False]
+
+
+@pytest.mark.parametrize("option", [{"outlook_loss": "mse"}, {"long_range": "no"}])
+def test_a_bad_choice_is_named(option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))} to be one of"):
+        DNRI(4, **option)
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -39,6 +39,15 @@ def test_a_short_fit_finds_the_force_and_the_relations_in_any_units():
     assert score_relations(model.relations(test.x[:, :-1]), test.relations[:, 1:]).f1 > 0.7
 
 
+def test_a_short_fit_tells_like_charges_from_unlike():
+    train, test = data.charges(300, frames=25), data.charges(60, frames=25, seed=1)
+    sizes = {"hidden_size": 16, "horizon": 2, "stride": 2}
+    model = DNRI(4, 3, long_range=True, symmetries=("translation", "isotropy"), **sizes)
+    fit(model, train.x, train.x[:8], steps=400, batch_size=8, learning_rate=0.012, progress=False)
+    relations = model.relations(test.x, posterior=True).mean(1, keepdim=True)
+    assert score_relations(relations, test.relations[:, :1]).accuracy > 0.7
+
+
 @pytest.mark.parametrize("kind", ["memdnri", "paper dnri"])
 def test_the_best_validation_weights_are_kept(kind, scenes, monkeypatch):
     errors, seen = iter([3, 1, float("nan"), 2, 5]), []
