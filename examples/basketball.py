@@ -1,17 +1,31 @@
 """The five attackers of a basketball play: Figure 7 of the paper."""
 
+from functools import partial
+
 import torch
 
 from memmods import data, plots
 from memmods.training.protocols import Protocol
 from memmods.training.study import Setup, Study, flags
 
+# Flips along the court, across it, both and neither.
+SIGNS = torch.tensor([[1, 1], [1, -1], [-1, 1], [-1, -1]]).repeat(1, 2)
+
+
+def flip(x, sign):
+    centre = x.new_tensor([47, 25, 0, 0])
+    return centre + (x - centre) * sign.to(x.device)
+
 
 def mirror(x):
-    """Flip each play along the court, across it, both or neither."""
-    centre = x.new_tensor([47, 25, 0, 0])
-    sign = 2 * torch.randint(2, (len(x), 1, 1, 2)) - 1
-    return centre + (x - centre) * sign.repeat(1, 1, 1, 2)
+    """Flip each play at random."""
+    return flip(x, 2 * torch.randint(2, (len(x), 1, 1, 2)).repeat(1, 1, 1, 2) - 1)
+
+
+def mean_over_mirrors(model, x, steps, mask):
+    """Forecast all four mirror images of a play, for four times the work."""
+    views = [flip(model.forecast(flip(x, s), steps, mask).trajectory, s) for s in SIGNS]
+    return torch.stack(views).mean(0).to(x.device)
 
 
 args = flags(__doc__, data=True).parse_args()
@@ -28,6 +42,9 @@ runs = study.run(
     ),
     paper=Setup({}, {"batch_size": 128, "epochs": 100}),
 )
+for title, seed, model in runs:
+    for protocol in protocols:
+        study.score(protocol, f"{title}, four mirrors", partial(mean_over_mirrors, model), seed)
 
 plots.error_curves(study.curves(protocols[0]), title="30 frames seen").savefig(
     study.out / "figure7.png"

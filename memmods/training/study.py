@@ -123,10 +123,20 @@ class Study:
         save(runs[0].model, self.out / "model.pt")
         for protocol in self.protocols:
             for run in runs:
-                self._score(protocol, run.title, run.model, run.seed)
-            self._score(protocol, "ridge regression", protocol.ridge(self.train, self.valid))
-            self._score(protocol, "constant velocity", constant_velocity)
+                self.score(protocol, run.title, run.model, run.seed)
+            self.score(protocol, "ridge regression", protocol.ridge(self.train, self.valid))
+            self.score(protocol, "constant velocity", constant_velocity)
         return runs
+
+    def score(
+        self, protocol: Protocol, title: str, model: Forecaster, seed: int | None = None
+    ) -> None:
+        """Add a forecaster's errors to the protocol's table and curves."""
+        squared, distance = protocol.score(model, self.train)
+        self._curves[protocol.name][title].append(squared)
+        values = {f"step {step}": 1e4 * float(squared[step - 1]) for step in protocol.columns}
+        values |= {"ADE": float(distance.mean()), "FDE": float(distance[-1])}
+        self.report.add(protocol.name, title, values, seed)
 
     def curves(self, protocol: Protocol) -> dict[str, Tensor]:
         """Each row's squared error by step, ``(seeds, steps)``."""
@@ -185,12 +195,3 @@ class Study:
         kind = {"nri": NRI, "dnri": DNRI}.get(name, MemDNRI)
         model: RelationalModel = kind(features, self.args.edge_types or edge_types, **options)
         return model
-
-    def _score(
-        self, protocol: Protocol, title: str, model: Forecaster, seed: int | None = None
-    ) -> None:
-        squared, distance = protocol.score(model, self.train)
-        self._curves[protocol.name][title].append(squared)
-        values = {f"step {step}": 1e4 * float(squared[step - 1]) for step in protocol.columns}
-        values |= {"ADE": float(distance.mean()), "FDE": float(distance[-1])}
-        self.report.add(protocol.name, title, values, seed)
