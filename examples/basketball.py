@@ -42,9 +42,6 @@ runs = study.run(
     ),
     paper=Setup({}, {"batch_size": 128, "epochs": 100}),
 )
-for title, seed, model in runs:
-    for protocol in protocols:
-        study.score(protocol, f"{title}, four mirrors", partial(mean_over_mirrors, model), seed)
 
 plots.error_curves(study.curves(protocols[0]), title="30 frames seen").savefig(
     study.out / "figure7.png"
@@ -55,4 +52,8 @@ related = 1 - out.relations[:, 0, ..., 0]
 plots.trajectories(x, 30, out.trajectory, relations=related, court=True).savefig(
     study.out / "plays.png"
 )
+
+for title, seed, model in runs:
+    for protocol in protocols:
+        study.score(protocol, f"{title}, four mirrors", partial(mean_over_mirrors, model), seed)
 study.finish()
