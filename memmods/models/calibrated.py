@@ -73,17 +73,16 @@ class CalibratedELBO(nn.Module):
     def disturb(self, prediction: Prediction, direct: bool) -> Tensor:
         """The last step's change, or its outlook, with a smooth error like those of training."""
         if direct:
-            assert prediction.outlook is not None
             # The squared error, in variances, at which the outlook's variance has no gradient.
             half = self.dimensions**2 / (1 + self.knee) / 2
             usual = half + math.sqrt(half**2 + 2 * half * self.knee)
-            change = prediction.outlook
             variance = self._outlook_log_variance().exp() * usual / (2 * self.dimensions)
         else:
-            change, variance = prediction.change, self._step_log_variance(prediction).exp()
-        spread = variance.sqrt().expand(change.shape[:-1])[:, -1].unsqueeze(-1)
-        turn = torch.randn_like(change[:, -1, :, :1, : self.dimensions]) * spread
-        return change[:, -1] + nn.functional.pad(turn, (self.dimensions, 0))
+            variance = self._step_log_variance(prediction).exp()
+            variance = variance.expand(prediction.change.shape[:-1])[:, -1]
+        change = prediction.last(direct)
+        turn = torch.randn_like(change[..., :1, : self.dimensions]) * variance.sqrt().unsqueeze(-1)
+        return change + nn.functional.pad(turn, (self.dimensions, 0))
 
     def _step_log_variance(self, prediction: Prediction) -> Tensor:
         if prediction.noise is None:

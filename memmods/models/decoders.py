@@ -37,6 +37,12 @@ class Prediction(NamedTuple):
     outlook: Tensor | None = None  # a direct guess at many frames ahead
     noise: Tensor | None = None  # (batch, time, entity, 1), added to the step's log variance
 
+    def last(self, direct: bool) -> Tensor:
+        """What a forecast follows from the last step: its outlook if ``direct``, or its change."""
+        change = self.outlook if direct else self.change
+        assert change is not None
+        return change[:, -1]
+
 
 def _output_layers(input_size: int, size: int, frame: Frame) -> nn.Sequential:
     return mlp(input_size, size, size, frame.change_size, activation=nn.ReLU)

@@ -103,7 +103,7 @@ class Rollout:
 
     def _plan(self) -> Tensor:
         if self.disturb is None:
-            change = (self.prediction.outlook if self.direct else self.prediction.change)[:, -1]
+            change = self.prediction.last(self.direct)
         else:
             change = self.disturb(self.prediction, self.direct)
         return self.frame.advance(self.scene.origin[:, -1], change).transpose(1, 2)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from memmods.ops.linear import linear
+from memmods.ops.linear import linear, summed_outer
 
 MOMENTUM = 0.9
 ROUNDS, QUINTIC = 5, (3.4445, -4.775, 2.0315)  # of the Newton-Schulz iteration
@@ -23,7 +23,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     a, b, c = QUINTIC
     matrix = (matrix / matrix.norm().clamp(min=1e-7)).contiguous()
     for _ in range(ROUNDS):
-        gram = linear(matrix.T, matrix.T)
+        gram = summed_outer(matrix, matrix)
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
         matrix = linear(matrix, factor).add_(matrix, alpha=a)
     return matrix

@@ -155,7 +155,7 @@ class Study:
 
     def _train_all(self, setup: Setup) -> Iterator[Trained]:
         schedule = setup.fit
-        if self.args.validations:
+        if self.args.validations is not None:
             schedule = schedule | {"validations": self.args.validations}
         if self.args.steps:
             schedule = schedule | {"steps": self.args.steps, "epochs": None}

@@ -73,10 +73,16 @@ def test_each_flag_names_its_own_folder():
     assert len({study.out for study in studies}) == len(given)
 
 
-def test_mocap(run, few, shared):
+def test_no_validations_is_refused(run):
+    with pytest.raises(ValueError, match="validations"):
+        run("particles.py", f"{TINY} --validations 0")
+
+
+@pytest.mark.parametrize("subject", [35, 118])
+def test_mocap(run, few, shared, subject):
     few("cmu", 1)
-    subject = f"--data {shared}/data/cmu --subject 118"
-    out = run("mocap.py", f"{subject} --edge-types 4 {TINY} --steps 1")
+    source = f"--data {shared}/data/cmu --subject {subject}"
+    out = run("mocap.py", f"{source} --edge-types 4 {TINY} --steps 1")
     results = tables(out, "figure5.png", "figure6.png", "relations.png", "forecast.gif")
     assert {"49 frames seen", "50 frames seen"} <= set(results)
 
