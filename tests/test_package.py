@@ -1,10 +1,13 @@
 """The package as users get it."""
 
 import ast
+import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["ops", "memory", "graph", "models", "data", "training", "plots"]
@@ -31,6 +34,25 @@ def test_the_wheel_works_outside_the_checkout_with_no_extra(tmp_path):
     assert (site / "memmods" / "py.typed").exists()
     command = [sys.executable, "-c", CORE_ONLY, site]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == "(1, 2, 3, 4)"
+
+
+def documented_names():
+    """What the API page lists, with the exports of a module that it lists whole."""
+    page = (ROOT / "docs" / "api.md").read_text()
+    for kind, name, members in re.findall(r"auto(\w+):: ([\w.]+).*(?:\n +:members: (.+))?", page):
+        listed = re.findall(r"\w+", members)
+        inside = pkgutil.resolve_name(name).__all__ if kind == "module" else listed
+        yield from [name, *(f"{name}.{member}" for member in inside)]
+
+
+@pytest.mark.parametrize("name", [*documented_names()])
+def test_every_name_in_the_api_page_imports_and_is_documented(name):
+    assert pkgutil.resolve_name(name).__doc__
+
+
+def test_every_released_name_is_still_in_the_api_page():
+    released = (ROOT / "tests" / "fixtures" / "released_names.txt").read_text().split()
+    assert set(released) - set(documented_names()) == set()
 
 
 def test_imports_point_one_way():
