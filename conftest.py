@@ -8,7 +8,6 @@ from hypothesis import settings
 settings.register_profile("quick", derandomize=True, max_examples=15, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
-os.environ.setdefault("MEMMODS_KERNELS", "1")
 
 
 @pytest.fixture(autouse=True)

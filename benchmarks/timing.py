@@ -1,7 +1,6 @@
 """Time rivals fairly on a busy machine: in one process, in turns, by the median of their ratios."""
 
 import itertools
-import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -9,8 +8,6 @@ from dataclasses import dataclass
 
 import torch
 from torch.profiler import ProfilerActivity, profile
-
-os.environ.setdefault("MEMMODS_KERNELS", "1")  # as in a long job
 
 Job = Callable[[], object]
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from itertools import islice, product
 
 import torch
-from _bits import arguments, count_parameters
+from _memory_tasks import arguments, count_parameters, optimise
 from tabulate import tabulate
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -80,15 +80,15 @@ class Team(nn.Module):
 
 
 def train(team: Team, steps: int, batch: int, rate: float) -> None:
-    optimiser = torch.optim.Adam(team.parameters(), rate, fused=True)
     world, state = worlds(batch, TEAM), None
-    for _ in range(steps):
+
+    def loss() -> Tensor:
+        nonlocal state
         logits, answers, state = team.play(world, WINDOW, state)
-        optimiser.zero_grad()
-        cross_entropy(logits, answers, ignore_index=DARK).backward()
-        nn.utils.clip_grad_norm_(team.parameters(), 1.0)
-        optimiser.step()
         state = state.detach()  # the episodes go on, and the gradient stops here
+        return cross_entropy(logits, answers, ignore_index=DARK)
+
+    optimise(torch.optim.Adam(team.parameters(), rate, fused=True), loss, steps)
 
 
 @torch.no_grad()

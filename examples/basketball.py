@@ -3,10 +3,11 @@
 from functools import partial
 
 import torch
+from _experiment import Experiment, flags
+from _protocols import Protocol
 
+import memmods
 from memmods import data, plots
-from memmods.training.protocols import Protocol
-from memmods.training.study import Setup, Study, flags
 
 # Flips along the court, across it, both and neither.
 SIGNS = torch.tensor([[1, 1], [1, -1], [-1, 1], [-1, -1]]).repeat(1, 2)
@@ -34,26 +35,32 @@ protocols = [
     Protocol("30 frames seen", test, 30, 19, (1, 10, 19)),
     Protocol("40 frames seen", test, 40, 9, (1, 5, 9)),
 ]
-study = Study("basketball", args, train, valid, protocols)
-runs = study.run(
-    default=Setup(
-        {"horizon": 19, "stride": 3, "edge_size": 16, "relation_size": 16, "relation_pool": (8, 8)},
-        {"seen": 30, "weight_decay": 0.1, "validations": 1, "augment": mirror},
-    ),
-    paper=Setup({}, {"batch_size": 128, "epochs": 100}),
-)
+experiment = Experiment("basketball", args, train, valid, protocols)
 
-plots.error_curves(study.curves(protocols[0]), title="30 frames seen").savefig(
-    study.out / "figure7.png"
+if args.recipe == "paper":
+    options, schedule = {}, {"batch_size": 128, "epochs": 100}
+else:
+    options = {"horizon": 19, "stride": 3}
+    options |= {"edge_size": 16, "relation_size": 16, "relation_pool": (8, 8)}
+    schedule = {"seen": 30, "weight_decay": 0.1, "validations": 1, "augment": mirror}
+for run in experiment.runs():
+    model = run.model_class(features=4, **options | run.options)
+    history = memmods.fit(model, train, valid, **schedule | run.schedule)
+    experiment.record(run, model, history)
+
+plots.error_curves(experiment.curves(protocols[0]), title="30 frames seen").savefig(
+    experiment.out / "figure7.png"
 )
+_, _, model = experiment.trained[0]
 x = test.x[:4].to(args.device)
-out = runs[0].model.forecast(x[:, :30], steps=19)
+out = model.forecast(x[:, :30], steps=19)
 related = 1 - out.relations[:, 0, ..., 0]
 plots.trajectories(x, 30, out.trajectory, relations=related, court=True).savefig(
-    study.out / "plays.png"
+    experiment.out / "plays.png"
 )
 
-for title, seed, model in runs:
+for title, seed, model in experiment.trained:
     for protocol in protocols:
-        study.score(protocol, f"{title}, four mirrors", partial(mean_over_mirrors, model), seed)
-study.finish()
+        averaged = partial(mean_over_mirrors, model)
+        experiment.score(protocol, f"{title}, four mirrors", averaged, seed)
+experiment.finish()

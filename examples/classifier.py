@@ -10,7 +10,7 @@ import time
 from itertools import product
 
 import torch
-from _bits import arguments, count_parameters
+from _memory_tasks import arguments, count_parameters, optimise
 from tabulate import tabulate
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
@@ -58,13 +58,11 @@ class Classifier(nn.Module):
 
 
 def train(model: Classifier, task: str, steps: int, batch: int, rate: float) -> None:
-    optimiser = torch.optim.Adam(model.parameters(), rate, fused=True)
-    for _ in range(steps):
+    def loss() -> Tensor:
         tokens, lengths, classes = sequences(batch, task)
-        optimiser.zero_grad()
-        cross_entropy(model(tokens, lengths), classes).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step()
+        return cross_entropy(model(tokens, lengths), classes)
+
+    optimise(torch.optim.Adam(model.parameters(), rate, fused=True), loss, steps)
 
 
 @torch.no_grad()

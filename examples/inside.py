@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from _bits import BITS, train
+from _memory_tasks import BITS, train
 from recall import FEATURES, KEY_BITS, recall
 
 from memmods import PerEntityMemory, plots

@@ -1,10 +1,11 @@
 """CMU motion capture, walking (subject 35) or jumping (118): Figures 5 and 6 of the paper."""
 
 import torch
+from _experiment import Experiment, flags
+from _protocols import Protocol
 
+import memmods
 from memmods import data, plots
-from memmods.training.protocols import Protocol
-from memmods.training.study import Setup, Study, flags
 
 
 def vary(x):
@@ -29,47 +30,39 @@ protocols = [
     Protocol("49 frames seen", windows, 49, 50, (1, 20, 40), centred=True),
     Protocol("50 frames seen", test.windows(100, args.slide), 50, 48, (1, 20, 40), centred=True),
 ]
-study = Study(f"mocap-{args.subject}", args, train, valid, protocols)
-runs = study.run(
-    default=Setup(
-        {
-            "symmetries": ("translation",),
-            "identities": 31,
-            "stride": 16,
-            "horizon": 50,
-            "edge_size": 16,
-            "relation_size": 16,
-            "relation_pool": (8, 8),
-        },
-        {
-            "window": 97,
-            "seen": 50,
-            "batch_size": 8,
-            "steps": 700,
-            "validations": 1,  # a few trials cannot tell checkpoints apart
-            "augment": vary if args.subject == 118 else None,
-        },
-    ),
-    paper=Setup({"edge_types": 4}, {"window": 50, "batch_size": 8, "epochs": 600}),
-)
+experiment = Experiment(f"mocap-{args.subject}", args, train, valid, protocols)
+
+if args.recipe == "paper":
+    options, schedule = {"edge_types": 4}, {"window": 50, "batch_size": 8, "epochs": 600}
+else:
+    options = {"symmetries": ("translation",), "identities": 31, "stride": 16, "horizon": 50}
+    options |= {"edge_size": 16, "relation_size": 16, "relation_pool": (8, 8)}
+    schedule = {"window": 97, "seen": 50, "batch_size": 8, "steps": 700}
+    schedule["validations"] = 1  # a few trials cannot tell checkpoints apart
+    schedule["augment"] = vary if args.subject == 118 else None
+for run in experiment.runs():
+    model = run.model_class(features=6, **options | run.options)
+    history = memmods.fit(model, train, valid, **schedule | run.schedule)
+    experiment.record(run, model, history)
 
 title = f"Subject {args.subject}, 49 frames seen"
-plots.error_curves(study.curves(protocols[0]), title=title, log=True).savefig(
-    study.out / "figure5.png"
+plots.error_curves(experiment.curves(protocols[0]), title=title, log=True).savefig(
+    experiment.out / "figure5.png"
 )
 
 # Draw the test window that moves the most.
 x = windows.x[windows.x[:, 49:, :, 3:].flatten(1).norm(dim=1).argmax()][None].to(args.device)
 truth, steps = x[0, 49:99], [10, 20, 30, 40]
-outs = {run.title: run.model.forecast(x[:, :49], 50) for run in runs if run.seed == runs[0].seed}
+models = {title: model for title, seed, model in experiment.trained if seed == args.seed[0]}
+outs = {title: model.forecast(x[:, :49], 50) for title, model in models.items()}
 forecasts = {name: out.trajectory[0] for name, out in outs.items()}
-plots.skeletons(truth, forecasts, bones, steps).savefig(study.out / "figure6.png")
-first, shown = outs[runs[0].title], [step - 1 for step in steps]
+plots.skeletons(truth, forecasts, bones, steps).savefig(experiment.out / "figure6.png")
+first, shown = next(iter(outs.values())), [step - 1 for step in steps]
 plots.skeleton_relations(
     first.trajectory[0, shown],
     1 - first.relations[0, shown, ..., 0],
     bones,
     titles=[f"step {step}" for step in steps],
-).savefig(study.out / "relations.png")
-plots.skeleton_animation(truth, first.trajectory[0], bones, study.out / "forecast.gif")
-study.finish()
+).savefig(experiment.out / "relations.png")
+plots.skeleton_animation(truth, first.trajectory[0], bones, experiment.out / "forecast.gif")
+experiment.finish()

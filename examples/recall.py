@@ -9,7 +9,7 @@ Training never holds a pause between the pairs and the questions. One of the tes
 from functools import partial
 
 import torch
-from _bits import BITS, arguments, compare, random_bits, rival
+from _memory_tasks import BITS, arguments, compare, random_bits, rival
 from torch import Tensor
 from torch.nn.functional import pad
 

@@ -11,7 +11,7 @@ import time
 from itertools import product
 
 import torch
-from _bits import arguments, count_parameters
+from _memory_tasks import arguments, count_parameters, optimise
 from tabulate import tabulate
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -59,14 +59,12 @@ class Reader(nn.Module):
 
 
 def train(model: Reader, steps: int, batch: int, rate: float) -> None:
-    optimiser = torch.optim.Adam(model.parameters(), rate, fused=True)
-    for _ in range(steps):
+    def loss() -> Tensor:
         tokens, values, first = streams(batch, LENGTH)
         asked = first < torch.arange(LENGTH)
-        optimiser.zero_grad()
-        cross_entropy(model(tokens)[asked], values[asked]).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step()
+        return cross_entropy(model(tokens)[asked], values[asked])
+
+    optimise(torch.optim.Adam(model.parameters(), rate, fused=True), loss, steps)
 
 
 @torch.no_grad()

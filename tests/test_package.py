@@ -1,6 +1,7 @@
 """The package as users get it."""
 
 import ast
+import graphlib
 import pkgutil
 import re
 import subprocess
@@ -10,11 +11,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["ops", "memory", "graph", "models", "data", "training", "plots"]
+LAYERS = ["checks", "ops", "backends", "memory", "data", "graph", "models", "training", "plots"]
 
 CORE_ONLY = """
 import sys
-for name in ("matplotlib", "pandas", "scipy", "tqdm", "pooch", "numba", "triton", "tabulate"):
+for name in ("matplotlib", "pandas", "scipy", "pooch", "numba", "triton", "tabulate"):
     sys.modules[name] = None
 sys.path.insert(0, sys.argv[1])
 import memmods, memmods.plots
@@ -55,10 +56,57 @@ def test_every_released_name_is_still_in_the_api_page():
     assert set(released) - set(documented_names()) == set()
 
 
-def test_imports_point_one_way():
-    for rank, layer in enumerate(LAYERS):
-        for path in (ROOT / "memmods" / layer).rglob("*.py"):
-            nodes = ast.walk(ast.parse(path.read_text()))
-            imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
-            used = set(re.findall(r"memmods\.(\w+)", " ".join(imports)))
-            assert used <= set(LAYERS[: rank + 1]), path
+def imported(source):
+    """The dotted name of everything that the source imports, at any depth."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "a relative import would escape these tests"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def layers_used(source):
+    names = [[*name.split("."), "all of it"] for name in imported(source)]
+    return {parts[1] for parts in names if parts[0] == "memmods"}
+
+
+def sources(layer):
+    folder = ROOT / "memmods" / layer
+    return list(folder.rglob("*.py")) or [folder.with_suffix(".py")]
+
+
+@pytest.mark.parametrize(
+    "line", ["from memmods import plots", "import memmods.plots", "from memmods.plots import x"]
+)
+def test_every_form_of_import_is_seen(line):
+    assert layers_used(f"def late():\n    {line}") == {"plots"}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    for path in sources(layer):
+        assert layers_used(path.read_text()) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+
+
+def test_no_modules_import_each_other():
+    paths = [path for layer in LAYERS for path in sources(layer) if path.stem != "__init__"]
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    graph = {
+        name: {used.rpartition(".")[0] for used in imported(path.read_text())} & set(modules)
+        for name, path in modules.items()
+    }
+    assert any(graph.values())
+    graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
+
+
+def test_only_the_backends_use_compilers_or_private_parts_of_torch():
+    private = re.compile(r"\b(torch|nn|forward_ad)(\.\w+)*\._[a-zA-Z]|\btorch\.(hub|ops|lstm_cell)")
+    using = {
+        layer
+        for layer in LAYERS
+        for source in (path.read_text() for path in sources(layer))
+        if private.search("\n".join([source, *imported(source)]))
+        or {name.split(".")[0] for name in imported(source)} & {"numba", "llvmlite", "triton"}
+    }
+    assert using == {"backends"}

@@ -3,17 +3,17 @@
 from memmods.data.amc import read_amc
 from memmods.data.asf import Skeleton, read_asf
 from memmods.data.bodies import charges, springs
+from memmods.data.datasets import basketball, eth_ucy, ind
+from memmods.data.layout import FeatureLayout
 from memmods.data.mocap import cmu, cmu_skeleton, download_cmu
 from memmods.data.own_tracks import read_tracks
-from memmods.data.pedestrians import eth_ucy
-from memmods.data.plays import basketball
 from memmods.data.pushes import particles
 from memmods.data.reunions import reunions
 from memmods.data.tracks import Tracks
-from memmods.data.traffic import ind
 from memmods.data.trajectories import Splits, Trajectories
 
 __all__ = [
+    "FeatureLayout",
     "Skeleton",
     "Splits",
     "Tracks",

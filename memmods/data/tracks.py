@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from memmods.checks import check_count
 from memmods.data.trajectories import Trajectories, as_tensor
 
 if TYPE_CHECKING:
@@ -36,8 +37,8 @@ class Tracks(Trajectories):
     def __init__(
         self, table: "Observations", window: int | None = None, only_last: bool = False
     ) -> None:
-        if window is not None and window < 1:
-            raise ValueError(f"expected 1 frame or more, got {window}; choose a longer window")
+        if window is not None:
+            check_count("window", window)
         last = np.zeros(len(table.scenes), np.int64)
         np.maximum.at(last, table.scene, table.frame)
         # Windows count back from each scene's end, so that the latest one is whole.
@@ -92,7 +93,7 @@ class Tracks(Trajectories):
             )
         if seen is not None and not 1 <= seen <= frames:
             raise ValueError(f"expected seen from 1 to {frames}, got {seen}; count frames of x")
-        ends = self._lengths().numpy() if seen is None else np.full(scenes, seen)
+        ends = self.spans()[1].numpy() if seen is None else np.full(scenes, seen)
         present = self.mask.numpy()[np.arange(scenes), ends - 1]
         piece, step, slot = np.broadcast_to(present[:, None], values.shape[:3]).nonzero()
         columns, clock = self._table.columns, self._table.clock

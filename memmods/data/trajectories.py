@@ -9,16 +9,21 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from memmods.checks import check_count, entity_mask
+from memmods.data.layout import FeatureLayout
+
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Trajectories:
     """Scenes of moving entities, padded to one length and one number of entities.
 
     Args:
-        x: Positions, then velocities. Float64 stays float64; integers become float64.
+        x: Positions, then any velocities. Float64 stays float64; integers become float64.
         mask: True where an entity is present. By default, wherever no feature is NaN.
             The stored ``x`` is zero where it is false.
         relations: Optional whole-number labels, for scoring inferred relations.
+        velocities: Whether the second half of the features is the velocity of the first. The
+            answer is kept as ``layout``, a :class:`FeatureLayout`.
 
     Shapes:
         - x: ``(scenes, time, entities, features)``
@@ -33,12 +38,15 @@ class Trajectories:
     x: Tensor
     mask: Tensor
     relations: Tensor | None
+    layout: FeatureLayout
 
     def __init__(
         self,
         x: Tensor | ArrayLike,
         mask: Tensor | ArrayLike | None = None,
         relations: Tensor | ArrayLike | None = None,
+        *,
+        velocities: bool | None = None,
     ) -> None:
         x = as_tensor(x)
         if x.ndim != 4:
@@ -59,7 +67,8 @@ class Trajectories:
             )
         if relations is not None:
             relations = _checked_relations(as_tensor(relations), x)
-        self.__dict__.update(x=x, mask=mask, relations=relations)
+        layout = FeatureLayout.of(x.shape[-1], velocities)
+        self.__dict__.update(x=x, mask=mask, relations=relations, layout=layout)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -74,7 +83,17 @@ class Trajectories:
         """Select scenes. A single index keeps the scene axis."""
         rows = index if isinstance(index, slice) else as_tensor(index).reshape(-1)
         relations = None if self.relations is None else self.relations[rows]
-        return Trajectories(self.x[rows], self.mask[rows], relations)
+        return self.like(self.x[rows], self.mask[rows], relations)
+
+    def like(self, x: Tensor, mask: Tensor, relations: Tensor | None = None) -> "Trajectories":
+        """Other scenes with the same feature layout."""
+        return Trajectories(x, mask, relations, velocities=self.layout.velocities)
+
+    def spans(self) -> tuple[Tensor, Tensor]:
+        """Each scene's first frame that holds an entity, and the frame after its last."""
+        occupied = self.mask.any(-1)
+        count = torch.arange(1, self.x.shape[1] + 1, device=self.x.device)
+        return occupied.to(torch.uint8).argmax(1), (occupied * count).amax(1)
 
     def windows(self, length: int, stride: int | None = None) -> "Trajectories":
         """Cut every scene into windows of ``length`` frames, ``stride`` (or ``length``) apart.
@@ -84,10 +103,10 @@ class Trajectories:
         fullest window.
         """
         stride = length if stride is None else stride
-        if length < 1 or stride < 1:
-            raise ValueError(f"expected length and stride of 1 or more, got {length} and {stride}")
+        check_count("length", length)
+        check_count("stride", stride)
         time = torch.arange(self.x.shape[1], device=self.x.device)
-        ends = self._lengths()
+        _, ends = self.spans()
         longest = max(ends.tolist(), default=0)
         if length > longest:
             raise ValueError(
@@ -106,12 +125,12 @@ class Trajectories:
         if relations is not None:
             sender, receiver = entity[..., None], entity[..., None, :]
             relations = relations[scene[..., None], frame[..., None], sender, receiver]
-        return Trajectories(
-            self.x[scene, frame, entity], self.mask[scene, frame, entity], relations
-        )
+        return self.like(self.x[scene, frame, entity], self.mask[scene, frame, entity], relations)
 
     @staticmethod
-    def stack(scenes: Sequence[Tensor | ArrayLike]) -> "Trajectories":
+    def stack(
+        scenes: Sequence[Tensor | ArrayLike], *, velocities: bool | None = None
+    ) -> "Trajectories":
         """Pad scenes of shape ``(time, entities, features)`` and unequal sizes into one batch.
 
         >>> Trajectories.stack([torch.ones(2, 1, 4), torch.ones(1, 2, 4)]).mask.int().tolist()
@@ -124,12 +143,7 @@ class Trajectories:
                 "expected one or more scenes of shape (time, entities, features) with the same "
                 f"features, got shapes {sorted(set(shapes))}; pass a list with one array per scene"
             )
-        return concatenate([Trajectories(scene[None]) for scene in tensors])
-
-    def _lengths(self) -> Tensor:
-        """Each scene's number of frames, up to the last that holds an entity."""
-        count = torch.arange(1, self.x.shape[1] + 1, device=self.x.device)
-        return (self.mask.any(-1) * count).amax(1)
+        return concatenate([Trajectories(scene[None], velocities=velocities) for scene in tensors])
 
 
 class Splits(NamedTuple):
@@ -148,7 +162,7 @@ def concatenate(parts: Sequence[Trajectories]) -> Trajectories:
         padding = (0, entities - part.x.shape[2], 0, time - part.x.shape[1])
         xs.append(torch.nn.functional.pad(part.x, (0, 0, *padding)))
         masks.append(torch.nn.functional.pad(part.mask, padding))
-    return Trajectories(torch.cat(xs), torch.cat(masks))
+    return parts[0].like(torch.cat(xs), torch.cat(masks))
 
 
 def with_velocities(positions: np.ndarray) -> np.ndarray:
@@ -167,14 +181,9 @@ def as_tensor(values: Tensor | ArrayLike) -> Tensor:
 
 
 def _checked_mask(mask: Tensor, x: Tensor) -> Tensor:
-    if mask.shape != x.shape[:3]:
-        raise ValueError(
-            f"expected mask of shape (scenes, time, entities) = {tuple(x.shape[:3])}, "
-            f"got {tuple(mask.shape)}; give one flag per entity and frame"
-        )
     if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
         raise ValueError("expected a mask of True and False, got other values; pass mask > 0")
-    return mask.to(x.device, torch.bool)
+    return entity_mask("mask", mask.to(x.device, torch.bool), x).contiguous()
 
 
 def _checked_relations(relations: Tensor, x: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
-"""Small networks on nodes and on pairs of nodes."""
+"""Small networks on nodes, on pairs of nodes, and over time."""
 
 from collections.abc import Callable
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
+from memmods.backends.linear import Linear, linear
+from memmods.backends.shortcuts import LSTMState, fused_lstm, lstm_cell, prefers_fused_lstm
 from memmods.graph.edges import at_receivers, at_senders
-from memmods.ops.linear import Linear, linear
 
 
 def mlp(*sizes: int, activation: Callable[[], nn.Module]) -> nn.Sequential:
@@ -40,13 +42,6 @@ class PairLinear(Linear):
         return pairs.add_(linear(edges, self.weight[:, 2 * self.blocks[0] :]))
 
 
-class FlatBatchNorm(nn.BatchNorm1d):
-    """Batch norm over every axis but the last."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flatten(0, -2)).view_as(input)
-
-
 class VectorHead(nn.Module):
     """Predicts vectors as multiples of given axes, plus a free part if ``free``.
 
@@ -71,3 +66,36 @@ class VectorHead(nn.Module):
         # A batch of one-row products is slower than multiplying and summing.
         vectors = amounts @ axes if self.vectors > 1 else (amounts.mT * axes).sum(-2, keepdim=True)
         return vectors + free if self.free else vectors
+
+
+class EntityLSTM(nn.Module):
+    """An LSTM per entity, called as the memory layers are: absent entities keep their state.
+
+    Shapes:
+        - x: ``(batch, time, entity, input_size)``; mask: ``(batch, time, entity)``
+        - output: ``(batch, time, entity, hidden_size)``
+    """
+
+    def __init__(self, input_size: int, hidden_size: int, reverse: bool = False) -> None:
+        super().__init__()
+        self.lstm, self.reverse = nn.LSTM(input_size, hidden_size), reverse
+
+    def forward(
+        self, x: Tensor, state: LSTMState | None = None, mask: Tensor | None = None
+    ) -> tuple[Tensor, LSTMState]:
+        batch, _, entities, _ = x.shape
+        if state is None:
+            zeros = x.new_zeros(batch * entities, self.lstm.hidden_size)
+            state = zeros, zeros
+        if mask is None and prefers_fused_lstm(x):
+            return fused_lstm(self.lstm, x, state, self.reverse)
+        frames, outputs = x.unbind(1), {}
+        for t in range(len(frames))[:: -1 if self.reverse else 1]:
+            new = lstm_cell(self.lstm, frames[t].flatten(0, 1), state)
+            if mask is not None:
+                present = mask[:, t].reshape(-1, 1)
+                new = torch.where(present, new[0], state[0]), torch.where(present, new[1], state[1])
+            state = new
+            outputs[t] = state[0].unflatten(0, (len(x), x.shape[2]))
+        y = torch.stack([outputs[t] for t in range(len(frames))], 1)
+        return y if mask is None else y * mask.unsqueeze(-1), state

@@ -31,10 +31,10 @@ def edge_mask(mask: Tensor | None) -> Tensor | None:
     return None if mask is None else at_senders(mask) & at_receivers(mask)
 
 
-def incoming_count(edges: Tensor, present: Tensor | None) -> Tensor | int:
+def incoming_count(edges: Tensor, present: Tensor | None) -> Tensor:
     """How many edges each receiver has, and 1 where it has none."""
     if present is None:
-        return max(edges.shape[3], 1)
+        return edges.new_full((), max(edges.shape[3], 1), dtype=torch.long)
     return present.sum(3, keepdim=True).clamp(min=1)
 
 

@@ -1,27 +1,18 @@
 """The graph network that embeds every edge of every frame."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
-from memmods.graph.blocks import FlatBatchNorm, PairLinear
+from memmods.backends.linear import Linear
+from memmods.graph.blocks import PairLinear
 from memmods.graph.edges import incoming_mean
-from memmods.ops.linear import Linear
-
-
-def _paper_tail(size: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.ELU(inplace=True), Linear(size, size), nn.ELU(inplace=True), FlatBatchNorm(size)
-    )
-
-
-def _light_tail(size: int) -> nn.Sequential:
-    return nn.Sequential(nn.LayerNorm(size), nn.SiLU())
 
 
 class EdgeEncoder(nn.Module):
     """Eq 4 to 7: nodes to edges to nodes to edges, with a skip between the two edge stages.
 
-    With ``batch_norm`` each stage is the paper's two ELU layers and batch norm. Without, it is one
-    layer with layer norm, and no row, frame or padding affects another.
+    Each of the four stages is a linear layer followed by a new ``tail(size)``.
 
     Shapes:
         - nodes: ``(batch, time, entity, node_size)``
@@ -29,9 +20,10 @@ class EdgeEncoder(nn.Module):
         - output: ``(batch, time, receiver, other, size)``
     """
 
-    def __init__(self, node_size: int, edge_size: int, size: int, batch_norm: bool) -> None:
+    def __init__(
+        self, node_size: int, edge_size: int, size: int, tail: Callable[[int], nn.Module]
+    ) -> None:
         super().__init__()
-        tail = _paper_tail if batch_norm else _light_tail
         self.node1, self.node1_tail = Linear(node_size, size), tail(size)
         self.edge1, self.edge1_tail = PairLinear(size, edge_size, size), tail(size)
         self.node2, self.node2_tail = Linear(size, size), tail(size)

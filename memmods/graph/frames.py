@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from memmods.data.layout import FeatureLayout
 from memmods.graph.edges import edge_mask
 
 
@@ -30,10 +31,13 @@ class Frame(nn.Module, ABC):
     """A coordinate frame. It holds the model's normalisation, as buffers.
 
     Attributes:
+        layout: Which features are positions, and which velocities.
         node_size: Features that a node sees.
         edge_size: Features that an edge sees, which may be 0.
         change_size: Numbers that a decoder predicts per entity and frame.
         stride: Frames per model step.
+        horizon: The most frames that one change covers.
+        identities: If not 0, the number of entities that every scene has, in one order.
         lead_in: Frames for which an entity must be seen before its change can be predicted.
     """
 
@@ -41,12 +45,15 @@ class Frame(nn.Module, ABC):
     change_size: int
     edge_size: int = 0
     stride: int = 1
+    horizon: int = 1
+    identities: int = 0
     lead_in: int = 1
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, velocities: bool | None = None) -> None:
         super().__init__()
+        self.layout = FeatureLayout.of(features, velocities)
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
 
@@ -75,30 +82,15 @@ class Frame(nn.Module, ABC):
         """The inverse of :meth:`advance`: ``(..., ahead, change_size)``."""
 
 
-def halves(features: int) -> int:
-    """How many groups share a range in the papers' units: positions and velocities, or one."""
-    return 2 if features >= 4 and features % 2 == 0 else 1
-
-
-def paper_range(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The centre and half range that take positions, and velocities, each to ``[-1, 1]``."""
-    features = rows.shape[-1]
-    groups = rows.unflatten(-1, (halves(features), -1))
-    low, high = groups.amin((0, 2)), groups.amax((0, 2))
-    radius = torch.where(high > low, (high - low) / 2, 1)
-    repeats = features // len(low)
-    return ((low + high) / 2).repeat_interleave(repeats), radius.repeat_interleave(repeats)
-
-
 class AbsoluteFrame(Frame):
     """The papers' frame: nodes see their coordinates, and every feature gets a residual."""
 
-    def __init__(self, features: int) -> None:
-        super().__init__(features)
+    def __init__(self, features: int, velocities: bool | None = None) -> None:
+        super().__init__(features, velocities)
         self.node_size = self.change_size = features
 
     def calibrate(self, x: Tensor, mask: Tensor) -> None:
-        centre, scale = paper_range(x[mask])
+        centre, scale = self.layout.range(x[mask])
         self.centre.copy_(centre)
         self.scale.copy_(scale)
 

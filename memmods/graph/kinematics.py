@@ -13,11 +13,12 @@ def rms(x: Tensor, floor: Tensor | float = 1e-3) -> Tensor:
 
 
 class Kinematics(nn.Module):
-    """The rule ``p' = p + dt * v + lead * (v' - v) + drift + slip``.
+    """The rule ``p' = p + dt * v + lead * (v' - v) + drift + residual``.
 
     ``dt``, ``lead`` and ``drift`` are a least-squares fit, so the time step, the integrator and
-    the units can be anything. A decoder predicts ``v' - v`` and the slip, both in units of their
-    usual size. Slip is nothing in a simulator, and everything where ``v`` is no velocity at all.
+    the units can be anything. A decoder predicts ``dv = v' - v`` and the residual, both in units of
+    their usual size. The residual is zero in a simulator, and the whole move where ``v`` is no
+    velocity at all.
 
     A state is ``(..., 2 * dimensions)`` and a change is ``(..., ahead, 2 * dimensions)``.
     """
@@ -34,7 +35,7 @@ class Kinematics(nn.Module):
         self.register_buffer("lead", torch.tensor(1.0))
         self.register_buffer("drift", torch.zeros(dimensions))
         # Per frame ahead: constant velocity's error in position and in velocity, and the share of
-        # the first that is slip.
+        # the first that is residual.
         self.register_buffer("unit", torch.ones(horizon, 2))
         self.register_buffer("gain", torch.ones(horizon, 1))
 
@@ -44,8 +45,8 @@ class Kinematics(nn.Module):
         if not pairs.any():
             return
         before, after = states[:, :-1][pairs].double(), states[:, 1:][pairs].double()
-        moved, turned = (after - before).chunk(2, -1)
-        terms = torch.stack([before.chunk(2, -1)[1], turned, moved], -1)
+        dp, dv = (after - before).chunk(2, -1)
+        terms = torch.stack([before.chunk(2, -1)[1], dv, dp], -1)
         mean = torch.zeros_like(terms[0]) if isotropic else terms.mean(0)
         rows = (terms - mean).flatten(0, 1)
         fitted = torch.linalg.pinv(rows[:, :2].T @ rows[:, :2]) @ (rows[:, :2].T @ rows[:, 2])
@@ -62,44 +63,46 @@ class Kinematics(nn.Module):
             if not known.any():
                 break
             start = velocity[:, :-ahead]
-            turned = velocity[:, ahead:] - start
-            error = position[:, ahead:] - position[:, :-ahead] - ahead * self._coast(start)
+            dv = velocity[:, ahead:] - start
+            error = position[:, ahead:] - position[:, :-ahead] - ahead * self._free_move(start)
             integral = integral[:, :-1]
-            slip = error - integral - self.lead * turned
-            integral = integral + self.dt * turned
+            residual = error - integral - self.lead * dv
+            integral = integral + self.dt * dv
             # Later rows keep these values if no scene is long enough to measure their own.
-            self.unit[ahead - 1 :] = torch.stack([rms(error[known], least), rms(turned[known])])
-            self.gain[ahead - 1 :] = (rms(slip[known], 0) / self.unit[ahead - 1, 0]).clamp(max=1)
+            self.unit[ahead - 1 :] = torch.stack([rms(error[known], least), rms(dv[known])])
+            self.gain[ahead - 1 :] = (rms(residual[known], 0) / self.unit[ahead - 1, 0]).clamp(
+                max=1
+            )
 
-    def _coast(self, velocity: Tensor) -> Tensor:
+    def _free_move(self, velocity: Tensor) -> Tensor:
         return self.dt * velocity + self.drift
 
-    def _baseline(self, origin: Tensor, turned: Tensor) -> Tensor:
-        """Positions without slip, where ``turned`` is each frame's velocity less the origin's."""
+    def _baseline(self, origin: Tensor, dv: Tensor) -> Tensor:
+        """Positions without a residual, where ``dv`` is each velocity less the origin's."""
         position, velocity = origin.unsqueeze(-2).chunk(2, -1)
-        moved = (self._coast(velocity) + self.dt * turned).cumsum(-2)
-        return position + (moved + (self.lead - self.dt) * turned)
+        dp = (self._free_move(velocity) + self.dt * dv).cumsum(-2)
+        return position + (dp + (self.lead - self.dt) * dv)
 
     def advance(self, origin: Tensor, change: Tensor) -> Tensor:
         """The states that ``change`` leads to."""
         unit = self.unit[: change.shape[-2]]
-        slip, turned = change.chunk(2, -1)
-        turned = turned * unit[:, 1:]
-        position = self._baseline(origin, turned) + slip * unit[:, :1]
-        return torch.cat([position, origin.unsqueeze(-2).chunk(2, -1)[1] + turned], -1)
+        residual, dv = change.chunk(2, -1)
+        dv = dv * unit[:, 1:]
+        position = self._baseline(origin, dv) + residual * unit[:, :1]
+        return torch.cat([position, origin.unsqueeze(-2).chunk(2, -1)[1] + dv], -1)
 
     def change(self, origin: Tensor, future: Tensor) -> Tensor:
         """The inverse of :meth:`advance`."""
         unit = self.unit[: future.shape[-2]]
         position, velocity = future.chunk(2, -1)
-        turned = velocity - origin.unsqueeze(-2).chunk(2, -1)[1]
-        slip = position - self._baseline(origin, turned)
-        return torch.cat([slip / unit[:, :1], turned / unit[:, 1:]], -1)
+        dv = velocity - origin.unsqueeze(-2).chunk(2, -1)[1]
+        residual = position - self._baseline(origin, dv)
+        return torch.cat([residual / unit[:, :1], dv / unit[:, 1:]], -1)
 
     def displacement(self, change: Tensor) -> Tensor:
         """What a change does to position and velocity, in units of constant velocity's error."""
         unit = self.unit[: change.shape[-2]]
-        slip, turned = change.chunk(2, -1)
-        velocity = turned * unit[:, 1:]
-        moved = self.dt * velocity.cumsum(-2) + (self.lead - self.dt) * velocity
-        return torch.cat([slip + moved / unit[:, :1], turned], -1)
+        residual, dv = change.chunk(2, -1)
+        velocity = dv * unit[:, 1:]
+        dp = self.dt * velocity.cumsum(-2) + (self.lead - self.dt) * velocity
+        return torch.cat([residual + dp / unit[:, :1], dv], -1)

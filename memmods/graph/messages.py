@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
+from memmods.backends.linear import Linear
+from memmods.backends.shortcuts import prefers_sparse_messages, sparse_messages
 from memmods.graph.blocks import PairLinear
 from memmods.graph.edges import sender_index
-from memmods.ops.linear import Linear
 
 
 class TypedMessages(nn.Module):
@@ -29,30 +29,16 @@ class TypedMessages(nn.Module):
         self.activation = activation
 
     def forward(self, nodes: Tensor, weights: Tensor) -> Tensor:
-        # Finding the non-zero weights would stall a GPU, and hide gradients from the others.
-        sparse = not torch.is_grad_enabled() and nodes.is_cpu and not torch.compiler.is_compiling()
-        send = self._sparse if sparse else self._dense
         typed: Iterable[Any] = zip(self.first, self.second, weights.unbind(-1)[1:], strict=True)
-        first, *rest = (send(nodes, *layers_and_weight) for layers_and_weight in typed)
+        first, *rest = (self._send(nodes, *layers_and_weight) for layers_and_weight in typed)
         return sum(rest, first)
 
-    def _dense(self, nodes: Tensor, first: PairLinear, second: Linear, weight: Tensor) -> Tensor:
-        messages = self.activation(second(self.activation(first(nodes))))
-        return _weighted_sum(weight.to(messages.dtype), messages)
+    def _send(self, nodes: Tensor, first: PairLinear, second: Linear, weight: Tensor) -> Tensor:
+        def message(pairs: Tensor) -> Tensor:
+            return self.activation(second(self.activation(pairs)))
 
-    def _sparse(self, nodes: Tensor, first: PairLinear, second: Linear, weight: Tensor) -> Tensor:
-        entities = nodes.shape[2]
-        weight = weight.flatten(0, 2)
-        receiver, other = weight.nonzero(as_tuple=True)
-        local = receiver % entities
-        sender = receiver - local + sender_index(entities, nodes.device)[local, other]
-        sent, received = first.ends(nodes.flatten(0, 2))
-        pairs = sent.index_select(0, sender).add_(received.index_select(0, receiver))
-        messages = self.activation(second(self.activation(pairs)))
-        messages.mul_(weight[receiver, other, None])
-        total = torch.zeros_like(sent).index_add_(0, receiver, messages)
-        return total.unflatten(0, nodes.shape[:3])
-
-
-def _weighted_sum(weight: Tensor, messages: Tensor) -> Tensor:
-    return (weight.unsqueeze(-2) @ messages).squeeze(-2)
+        if prefers_sparse_messages(nodes):
+            senders = sender_index(nodes.shape[2], nodes.device)
+            return sparse_messages(first.ends(nodes), message, weight, senders)
+        messages = message(first(nodes))
+        return (weight.to(messages.dtype).unsqueeze(-2) @ messages).squeeze(-2)

@@ -12,9 +12,9 @@ from memmods.graph.kinematics import Kinematics, rms
 
 SYMMETRIES = ("translation", "isotropy")
 BANDS = 6  # running means of velocity, over 1, 2, 4, ... frames
-RINGS = 8  # bumps over log distance
-WAVES = 3  # sines and cosines of each coordinate, which let the outlook learn a map
-FAINT = 0.02  # an acceleration has a direction from about this size, in units of the usual one
+DISTANCE_BINS = 8  # radial basis functions of log distance
+FREQUENCIES = 3  # sines and cosines of each coordinate, which let the outlook learn a map
+ACCELERATION_FLOOR = 0.02  # below this share of the usual size, its direction fades out
 MAX_STRETCH = 20  # a coordinate this many times narrower than the widest has other units
 CALIBRATION_SCENES = 512
 
@@ -26,11 +26,11 @@ class Geometry(NamedTuple):
     node_axes: Tensor  # the same with the recent changes of velocity
     edge_axes: Tensor  # (batch, time, receiver, other, axis, dimension)
     pair: Tensor  # the edge features that need no past frame
-    crowd: Tensor  # node features with its place in the whole scene, for the outlook alone
-    slip: Tensor  # (ahead, 1): how much of a position's error its velocity leaves unexplained
+    placed: Tensor  # node features with its place in the whole scene, for the outlook alone
+    residual_share: Tensor  # (ahead, 1): the part of a position error that velocity cannot explain
 
 
-class Track(NamedTuple):
+class MotionState(NamedTuple):
     """What the frame remembers of each entity."""
 
     position: Tensor
@@ -66,13 +66,13 @@ class RelativeFrame(Frame):
         stride: int = 1,
         horizon: int = 1,
     ) -> None:
-        super().__init__(features)
-        self.velocities, self.identities, self.stride = velocities, identities, stride
+        super().__init__(features, velocities)
+        self.identities, self.stride, self.horizon = identities, stride, max(stride, horizon)
         self.located, self.isotropic = "translation" not in symmetries, "isotropy" in symmetries
-        self.dimensions = features // 2 if velocities else features
+        self.dimensions = self.layout.dimensions
         self.lead_in = 1 if velocities else 2
         self.change_size = 2 * self.dimensions
-        self.kinematics = Kinematics(self.dimensions, max(stride, horizon))
+        self.kinematics = Kinematics(self.dimensions, self.horizon)
         self.register_buffer("band_scale", torch.ones(BANDS, 1))
         self.register_buffer("distance_scale", torch.tensor(1.0))
         self.register_buffer("usual_place", torch.zeros(max(identities, 1), self.dimensions))
@@ -84,24 +84,24 @@ class RelativeFrame(Frame):
         self.node_axes = scene.geometry.node_axes.shape[-2]
         self.edge_axes = scene.geometry.edge_axes.shape[-2]
         self.pair_size = scene.geometry.pair.shape[-1]
-        self.crowd_size = scene.geometry.crowd.shape[-1]
+        self.placed_size = scene.geometry.placed.shape[-1]
 
     def calibrate(self, x: Tensor, mask: Tensor) -> None:
         self._set_units(x[mask].double().unflatten(-1, (-1, self.dimensions)))
         every = -(-len(x) // CALIBRATION_SCENES)
         x, mask = x[::every], mask[::every]
         x = self.normalise(x).masked_fill(~mask.unsqueeze(-1), 0)
-        if not self.velocities:
+        if not self.layout.velocities:
             moves = x.diff(dim=1)[mask[:, 1:] & mask[:, :-1]]
             self.kinematics.dt.copy_(rms(moves, 1e-6))
-        states, bands, ages, _ = self._follow(x, mask, None)
+        states, bands, ages, _ = self._motion(x, mask, None)
         self.band_scale.copy_(torch.stack([rms(b) for b in bands[mask].unbind(-2)])[:, None])
-        position = x[..., : self.dimensions]
-        apart = (position - scene_mean(position, mask)) * mask.unsqueeze(-1)
-        self.distance_scale.copy_(rms(apart[mask]) * (2 * self.dimensions) ** 0.5)
+        position = self.layout.positions(x)
+        relative = (position - scene_mean(position, mask)) * mask.unsqueeze(-1)
+        self.distance_scale.copy_(rms(relative[mask]) * (2 * self.dimensions) ** 0.5)
         if self.identities and not self.isotropic:
-            self.usual_place.copy_(apart.sum((0, 1)) / mask.sum((0, 1)).clamp(min=1)[:, None])
-        self.place_scale.copy_(rms((apart - self.usual_place)[mask]))
+            self.usual_place.copy_(relative.sum((0, 1)) / mask.sum((0, 1)).clamp(min=1)[:, None])
+        self.place_scale.copy_(rms((relative - self.usual_place)[mask]))
         self.kinematics.calibrate(states, ages >= self.lead_in, self.isotropic)
 
     def _set_units(self, rows: Tensor) -> None:
@@ -118,25 +118,25 @@ class RelativeFrame(Frame):
         self.centre.copy_(centre.flatten())
         self.scale.copy_((torch.where(size > 0, size, 1) * stretch).flatten())
 
-    def _follow(
-        self, x: Tensor, mask: Tensor | None, track: Track | None
-    ) -> tuple[Tensor, Tensor, Tensor, Track]:
+    def _motion(
+        self, x: Tensor, mask: Tensor | None, state: MotionState | None
+    ) -> tuple[Tensor, Tensor, Tensor, MotionState]:
         """Each frame's position and velocity, its velocity split into time scales, and its age."""
-        position = x[..., : self.dimensions]
-        if track is None:
+        position = self.layout.positions(x)
+        if state is None:
             first = position[:, 0]
             means = first.new_zeros(*first.shape[:2], BANDS, self.dimensions)
-            track = Track(first, means, torch.zeros_like(first[..., 0], dtype=torch.long))
+            state = MotionState(first, means, torch.zeros_like(first[..., 0], dtype=torch.long))
         present = torch.ones_like(x[..., 0], dtype=torch.bool) if mask is None else mask
         clock = torch.arange(1, x.shape[1] + 1, device=x.device)[:, None]
-        ages = clock - torch.where(present, -track.age.unsqueeze(1), clock).cummax(1).values
-        if self.velocities:
+        ages = clock - torch.where(present, -state.age.unsqueeze(1), clock).cummax(1).values
+        if self.layout.velocities:
             velocity = x[..., self.dimensions :]
         else:
-            velocity = position.diff(dim=1, prepend=track.position.unsqueeze(1))
+            velocity = position.diff(dim=1, prepend=state.position.unsqueeze(1))
             velocity = velocity * (ages > 1).unsqueeze(-1) / self.kinematics.dt
         rates = 0.5 ** torch.arange(BANDS, device=x.device, dtype=x.dtype).unsqueeze(-1)
-        means, history = track.means, []
+        means, history = state.means, []
         fresh = (ages <= self.lead_in)[..., None, None]
         for now, new in zip(velocity.unsqueeze(-2).unbind(1), fresh.unbind(1), strict=True):
             means = torch.where(new, now, means)
@@ -144,33 +144,35 @@ class RelativeFrame(Frame):
             means = means.lerp(now, rates)
         bands = -torch.stack(history, 1).diff(dim=-2, prepend=velocity.unsqueeze(-2))
         states = torch.cat([position, velocity], -1)
-        return states, bands, ages, Track(position[:, -1], means, ages[:, -1])
+        return states, bands, ages, MotionState(position[:, -1], means, ages[:, -1])
 
-    def observe(self, x: Tensor, mask: Tensor | None, state: Track | None) -> tuple[Scene, Track]:
-        origin, bands, _, state = self._follow(x, mask, state)
+    def observe(
+        self, x: Tensor, mask: Tensor | None, state: MotionState | None
+    ) -> tuple[Scene, MotionState]:
+        origin, bands, _, state = self._motion(x, mask, state)
         steps = slice((x.shape[1] - 1) % self.stride, None, self.stride)
         origin, bands = origin[:, steps], bands[:, steps] / self.band_scale
         mask = None if mask is None else mask[:, steps]
         position, velocity = origin.chunk(2, -1)
         own = torch.stack([velocity, position] if self.located else [velocity], -2)
         axes = torch.cat([own[..., :1, :], bands, own[..., 1:, :]], -2)
-        tame = _compress(axes)
-        nodes = [self._describe(tame)]
+        compressed = _compress(axes)
+        nodes = [self._vector_features(compressed)]
         if self.identities:
             which = torch.eye(self.identities, device=x.device, dtype=x.dtype)
             nodes.append(3 * which.expand(*origin.shape[:3], -1))
-        apart = (position - scene_mean(position, mask) - self.usual_place) / self.place_scale
-        crowd = torch.cat([apart.unsqueeze(-2), axes], -2)
-        edge_axes, pair, edges = self._relate(position, velocity, tame)
-        crowd = self._describe(_compress(crowd))
+        relative = (position - scene_mean(position, mask) - self.usual_place) / self.place_scale
+        placed = torch.cat([relative.unsqueeze(-2), axes], -2)
+        edge_axes, pair, edges = self._edge_features(position, velocity, compressed)
+        placed = self._vector_features(_compress(placed))
         if self.located and not self.isotropic:
-            rates = 1.5 * 2 ** torch.arange(WAVES, device=x.device, dtype=x.dtype)
+            rates = 1.5 * 2 ** torch.arange(FREQUENCIES, device=x.device, dtype=x.dtype)
             phases = (position.unsqueeze(-1) * rates).flatten(-2)
-            crowd = torch.cat([crowd, phases.sin(), phases.cos()], -1)
-        geometry = Geometry(own, axes, edge_axes, pair, crowd, self.kinematics.gain)
+            placed = torch.cat([placed, phases.sin(), phases.cos()], -1)
+        geometry = Geometry(own, axes, edge_axes, pair, placed, self.kinematics.gain)
         return Scene(origin, torch.cat(nodes, -1), mask, edge_mask(mask), edges, geometry), state
 
-    def _describe(self, vectors: Tensor) -> Tensor:
+    def _vector_features(self, vectors: Tensor) -> Tensor:
         """Features of ``(..., vector, dimension)``: coordinates, unless directions are hidden."""
         lengths = vectors.norm(dim=-1)
         if not self.isotropic:
@@ -180,34 +182,36 @@ class RelativeFrame(Frame):
         products = (vectors[..., row, :] * vectors[..., column, :]).sum(-1)
         return torch.cat([products.asinh(), lengths], -1)
 
-    def _relate(
-        self, position: Tensor, velocity: Tensor, tame: Tensor
+    def _edge_features(
+        self, position: Tensor, velocity: Tensor, compressed: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The axes of each edge, its features in this frame, and those with last accelerations."""
         offset = (at_receivers(position) - at_senders(position)) / self.distance_scale
         closing = at_receivers(velocity) - at_senders(velocity)
         distance = offset.norm(dim=-1, keepdim=True)
         towards = offset / (distance + 1e-6)
-        own = at_receivers(tame[..., :2, :])
-        other = at_senders(tame[..., :2, :])
+        own = at_receivers(compressed[..., :2, :])
+        other = at_senders(compressed[..., :2, :])
         along = [(end * towards.unsqueeze(-2)).sum(-1) for end in (own, other)]
         aligned = (own * other).sum(-1).asinh()
         log_distance = (distance + 0.01).log()
-        rings = torch.linspace(-2.5, 0.5, RINGS, device=offset.device, dtype=offset.dtype)
+        centres = torch.linspace(-2.5, 0.5, DISTANCE_BINS, device=offset.device, dtype=offset.dtype)
         scalars = [distance.asinh(), log_distance + 1, closing.norm(dim=-1, keepdim=True).asinh()]
-        scalars.append((-(2.3 * (log_distance - rings)).square().clamp(max=30)).exp())
+        scalars.append((-(2.3 * (log_distance - centres)).square().clamp(max=30)).exp())
         if not self.isotropic:
             scalars += [towards, offset.asinh(), closing.asinh()]
         moving, turning = torch.stack([*along, aligned], -1).unbind(-2)
         pair = torch.cat([*scalars, moving], -1)
-        edges = torch.cat([pair, turning, _pulls(tame[..., 1, :], towards)], -1)
+        edges = torch.cat(
+            [pair, turning, _acceleration_features(compressed[..., 1, :], towards)], -1
+        )
         return torch.stack([towards, offset, closing], -2), pair, edges
 
     def advance(self, origin: Tensor, change: Tensor) -> Tensor:
         return self.kinematics.advance(origin, change)[..., : len(self.centre)]
 
     def change(self, origin: Tensor, future: Tensor) -> Tensor:
-        if not self.velocities:
+        if not self.layout.velocities:
             moved = future.diff(dim=-2, prepend=origin[..., None, : self.dimensions])
             future = torch.cat([future, moved / self.kinematics.dt], -1)
         return self.kinematics.change(origin, future)
@@ -220,12 +224,12 @@ def scene_mean(values: Tensor, mask: Tensor | None) -> Tensor:
     return (values * weight).sum(2, keepdim=True) / weight.sum(2, keepdim=True).clamp(min=1)
 
 
-def _pulls(acceleration: Tensor, towards: Tensor) -> Tensor:
+def _acceleration_features(acceleration: Tensor, towards: Tensor) -> Tensor:
     """Each end's acceleration as a cosine with its edge and a log size, so that weak ones show."""
-    size = acceleration.norm(dim=-1, keepdim=True) + FAINT
-    way, level = 2 * acceleration / size, size.log() / 2 + 1
+    size = acceleration.norm(dim=-1, keepdim=True) + ACCELERATION_FLOOR
+    direction, level = 2 * acceleration / size, size.log() / 2 + 1
     ends = at_receivers, at_senders
-    cosines = [(end(way) * towards).sum(-1, keepdim=True) for end in ends]
+    cosines = [(end(direction) * towards).sum(-1, keepdim=True) for end in ends]
     return torch.cat([*cosines, *(end(level).expand_as(cosines[0]) for end in ends)], -1)
 
 

@@ -1,20 +1,23 @@
 """Everything that the two memory layers have in common."""
 
-from typing import Any, Literal, get_args
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from memmods.memory import checks
-from memmods.memory.controllers import build_controller
+from memmods.backends import Call, Selection, select
+from memmods.backends.linear import Linear
+from memmods.checks import check_choice, check_count, check_mask
+from memmods.memory.checks import check_input, check_state
+from memmods.memory.chunks import run_in_chunks
+from memmods.memory.controllers import CellController, build_controller
 from memmods.memory.heads import Heads
-from memmods.memory.layout import Layout
-from memmods.memory.packed import repack, unpack
-from memmods.memory.run import run
+from memmods.memory.layout import Layout, repack, unpack
 from memmods.memory.state import MemoryState, MemoryTrace
-from memmods.ops.heads import Addressing, Rules
-from memmods.ops.linear import Linear
+from memmods.ops import Addressing, PoolState
+from memmods.ops.recurrence import Carry, Inputs, Step
 
 POOL_DEVIATION = 0.1
 """Standard deviation of a pool before any write."""
@@ -33,24 +36,29 @@ class Memory(nn.Module):
         slots: int,
         slot_size: int,
         output_size: int | None,
+        read_heads: int,
         controller: str | nn.Module | None,
         initial_pool: Literal["fixed", "random"],
-        rules: Rules,
+        addressing: Addressing,
+        conflict_normalisation: bool,
         **factory: Any,
     ) -> None:
         super().__init__()
         self.input_size, self.hidden_size = input_size, hidden_size
-        self.slots, self.slot_size, self.read_heads = slots, slot_size, rules.read_heads
+        self.slots, self.slot_size, self.read_heads = slots, slot_size, read_heads
         self.output_size = hidden_size if output_size is None else output_size
-        self.initial_pool = initial_pool
-        checks.check_sizes(**self._sizes())
-        checks.check_choice("initial_pool", initial_pool, ["fixed", "random"])
-        checks.check_choice("addressing", rules.addressing, get_args(Addressing))
-        read_size = rules.read_heads * slot_size
+        for name, size in self._sizes().items():
+            check_count(name, size)
+        check_choice("initial_pool", initial_pool, ["fixed", "random"])
+        self.initial_pool, self.conflict_normalisation = initial_pool, conflict_normalisation
+        read_size = read_heads * slot_size
         self.controller = build_controller(
             controller, input_size, read_size, hidden_size, **factory
         )
-        self.heads = Heads(self.controller.query_size, slot_size, rules, self.shared, **factory)
+        self.addressing = addressing
+        self.heads = Heads(
+            self.controller.query_size, addressing, slot_size, read_heads, self.shared, **factory
+        )
         self.merge = nn.Sequential(
             Linear(read_size + self.controller.query_size, hidden_size, **factory),
             nn.ELU(),
@@ -60,7 +68,7 @@ class Memory(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw new weights and a new starting pool. A cell of your own is left as it is."""
+        """Draw new weights and a new starting pool. A cell or rule of your own is left alone."""
         for module in (self.controller, self.heads, *self.merge):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]
@@ -70,8 +78,8 @@ class Memory(nn.Module):
         """The state before the first step, which ``state=None`` stands for."""
         like = self.first_pool
         pool, free, hidden, cell, read, reading, writing = self._state_shapes(batch, entities)
-        last = 0 if self.heads.rules.addressing == "paper" else self.slots - 1  # slot 0 comes next
-        address = (torch.arange(self.slots, device=like.device) == last).to(like.dtype)
+        start = self.addressing.start_slot % self.slots
+        address = (torch.arange(self.slots, device=like.device) == start).to(like.dtype)
         return MemoryState(
             like.expand(pool).clone()
             if self.initial_pool == "fixed"
@@ -154,6 +162,18 @@ class Memory(nn.Module):
         (read, write), _ = self._run(x, state, mask, reset, trace=True)
         return MemoryTrace(read.unflatten(3, (self.read_heads, self.slots)), write)
 
+    def explain(
+        self,
+        x: Tensor,
+        state: MemoryState | None = None,
+        mask: Tensor | None = None,
+        reset: Tensor | None = None,
+    ) -> Selection:
+        """Which backend :meth:`forward` would run these arguments on, and why no faster one."""
+        self._check(x, mask, reset, ("batch", "time"))
+        backend, declined = select(self._call(*self._arrange(x, state, mask, reset), trace=False))
+        return Selection(backend.name, declined)
+
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={size}" for name, size in self._sizes().items())
 
@@ -165,24 +185,53 @@ class Memory(nn.Module):
         reset: Tensor | None,
         trace: bool,
     ) -> tuple[list[Tensor], MemoryState]:
+        layout, carry, inputs = self._arrange(x, state, mask, reset)
+        draws_random = self.initial_pool == "random" or isinstance(self.controller, CellController)
+        run = partial(self._run_chunk, layout, trace=trace)
+        carry, outputs = run_in_chunks(self, run, carry, inputs, draws_random)
+        return [layout.batch_first(rows) for rows in outputs], layout.state(carry)
+
+    def _run_chunk(
+        self, layout: Layout, carry: Carry, inputs: Inputs, trace: bool
+    ) -> tuple[Carry, list[Tensor]]:
+        """The last carry, and the output or the two traces, each of shape (time, rows, width)."""
+        call = self._call(layout, carry, inputs, trace)
+        carry, first, second = select(call)[0].run(call)
+        if trace:
+            outputs = [first.flatten(1, 2).flatten(2), second.flatten(1, 2)]
+        else:
+            outputs = [self.merge(torch.cat([first.flatten(1, 2), second], 2))]
+        return carry, [_present_only(rows, inputs) for rows in outputs]
+
+    def _arrange(
+        self, x: Tensor, state: MemoryState | None, mask: Tensor | None, reset: Tensor | None
+    ) -> tuple[Layout, Carry, Inputs]:
         x = x if x.dim() == 4 else x.unsqueeze(2)
         layout = Layout(x.shape[0], x.shape[2], self.shared)
         if state is None:
             state = self.initial_state(layout.batch, layout.entities)
         else:
-            shapes = self._state_shapes(layout.batch, layout.entities)
-            checks.check_state(state, shapes, self.first_pool)
-        carry, outputs = run(
-            self, layout, layout.carry(state), layout.frames(x, mask, reset), trace
-        )
-        return [layout.batch_first(rows) for rows in outputs], layout.state(carry)
+            check_state(state, self._state_shapes(layout.batch, layout.entities), self.first_pool)
+        return layout, layout.carry(state), layout.inputs(x, mask, reset)
+
+    def _call(self, layout: Layout, carry: Carry, inputs: Inputs, trace: bool) -> Call:
+        def initial() -> PoolState:
+            return layout.carry(self.initial_state(layout.batch, layout.entities)).memory
+
+        controller, heads = self.controller, self.heads
+        x = controller.project(_present_only(inputs.x.flatten(1, 2), inputs))
+        cell = controller.loop_weights()
+        weights = None if cell is None else (*cell, heads.weight, heads.bias)
+        step = Step(controller, heads, self.addressing, self.conflict_normalisation)
+        return Call(step, carry, inputs._replace(x=x), initial, trace, weights)
 
     def _check(
         self, x: Tensor, mask: Tensor | None, reset: Tensor | None, leading: tuple[str, ...]
     ) -> None:
-        checks.check_input(x, leading, self.input_size, self.first_pool)
-        checks.check_flags("mask", mask, x, len(leading))
-        checks.check_flags("reset", reset, x, len(leading))
+        check_input(x, leading, self.input_size, self.first_pool)
+        for name, flags in ("mask", mask), ("reset", reset):
+            if flags is not None:
+                check_mask(name, flags, x, len(leading))
 
     def _sizes(self) -> dict[str, int]:
         names = "input_size", "hidden_size", "slots", "slot_size", "output_size", "read_heads"
@@ -199,3 +248,7 @@ class Memory(nn.Module):
             (*each, self.read_heads, self.slots),
             (*each, self.slots),
         ]
+
+
+def _present_only(rows: Tensor, inputs: Inputs) -> Tensor:
+    return rows if inputs.present is None else rows.where(inputs.present.flatten(1, 2), 0)

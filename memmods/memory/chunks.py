@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
-from memmods.ops.modes import transformed
-from memmods.ops.recurrence import Carry, Frames
+from memmods.backends.modes import transformed
+from memmods.ops.recurrence import Carry, Inputs, split_time
 
-Run = Callable[[Carry, Frames], tuple[Carry, list[Tensor]]]
+Run = Callable[[Carry, Inputs], tuple[Carry, list[Tensor]]]
 
 TRAINING_BUDGET = 512 * 2**20
 """Bytes of activations that one call may keep for the backward pass before it recomputes."""
@@ -22,29 +21,27 @@ CHUNK_BUDGET = 16 * 2**20
 
 
 def run_in_chunks(
-    layer: nn.Module, run: Run, carry: Carry, frames: Frames, draws_random: bool
+    layer: nn.Module, run: Run, carry: Carry, inputs: Inputs, draws_random: bool
 ) -> tuple[Carry, list[Tensor]]:
-    """``run(carry, frames)``, whose outputs are time first and whose weights are ``layer``'s."""
-    steps = frames.x.shape[0]
+    """``run(carry, inputs)``, whose outputs are time first and whose weights are ``layer``'s."""
+    steps = inputs.x.shape[0]
     if transformed() or steps == 1:
-        return run(carry, frames)
+        return run(carry, inputs)
     # A step keeps its carry, its input, and about ten vectors as wide as the hidden state.
-    numbers = sum(part.numel() for part in (*carry.bank, frames.x[0])) + 12 * carry.hidden.numel()
+    numbers = sum(part.numel() for part in (*carry.memory, inputs.x[0])) + 12 * carry.hidden.numel()
     per_step = max(1, numbers * carry.hidden.element_size())
     length = max(1, CHUNK_BUDGET // per_step)
     if torch.is_grad_enabled():
         if steps * per_step <= TRAINING_BUDGET:
-            return run(carry, frames)
+            return run(carry, inputs)
         # Balance the carries kept between chunks against the activations of one chunk.
         length = max(length, math.isqrt(steps // 4))
         run = _recomputed(layer, run, draws_random)
     if length >= steps:
-        return run(carry, frames)
-    count = math.ceil(steps / length)
-    columns: list[Any] = [[None] * count if part is None else part.split(length) for part in frames]
+        return run(carry, inputs)
     outputs = []
-    for chunk in zip(*columns, strict=True):
-        carry, output = run(carry, Frames(*chunk))
+    for chunk in split_time(inputs, length, dim=0):
+        carry, output = run(carry, Inputs(*chunk))
         outputs.append(output)
     return carry, [torch.cat(parts) for parts in zip(*outputs, strict=True)]
 
@@ -56,9 +53,9 @@ def _recomputed(layer: nn.Module, run: Run, draws_random: bool) -> Run:
     holder.forward = run
     weights = dict(holder.named_parameters()) | dict(holder.named_buffers())
 
-    def pinned(carry: Carry, frames: Frames) -> tuple[Carry, list[Tensor]]:
-        return functional_call(holder, weights, (carry, frames))
+    def pinned(carry: Carry, inputs: Inputs) -> tuple[Carry, list[Tensor]]:
+        return functional_call(holder, weights, (carry, inputs))
 
-    return lambda carry, frames: checkpoint(
-        pinned, carry, frames, use_reentrant=False, preserve_rng_state=draws_random
+    return lambda carry, inputs: checkpoint(
+        pinned, carry, inputs, use_reentrant=False, preserve_rng_state=draws_random
     )

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from memmods.backends.linear import Linear
 from memmods.ops.cells import CellWeights, cell_step
-from memmods.ops.linear import Linear
 
 QUERY_LIMIT = 4.0
 """The largest root mean square of an input that is used as a query as it is."""
@@ -29,6 +29,10 @@ class Controller(nn.Module):
 
     def reset_parameters(self) -> None:
         """Draw new weights."""
+
+    def loop_weights(self) -> CellWeights | None:
+        """The weights from which a kernel can compute :meth:`forward`, if there are any."""
+        return None
 
     def project(self, x: Tensor) -> Tensor:
         """The work that needs no state, for any number of frames at once."""
@@ -76,7 +80,6 @@ class GatedController(Controller):
         return self.input(x)
 
     def loop_weights(self) -> CellWeights:
-        """The weights that :meth:`project` does not apply."""
         return CellWeights(self.read.weight, self.recurrent.weight, self.recurrent.bias)
 
     def forward(

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from memmods.memory.base import Memory
-from memmods.ops.heads import Addressing, Rules
+from memmods.memory.heads import build_addressing
+from memmods.ops import Addressing
 
 
 class SharedAddressedMemory(Memory):
@@ -28,7 +29,8 @@ class SharedAddressedMemory(Memory):
         initial_pool: ``"fixed"`` starts every sequence from one pool, saved with the weights.
             ``"random"`` draws one per sequence, as the paper does.
         addressing: ``"allocating"`` writes to free slots first and can read in the order written.
-            ``"paper"`` reads by content only and writes as a Neural Turing Machine does.
+            ``"paper"`` reads by content only and writes as a Neural Turing Machine does. An
+            :class:`~memmods.ops.Addressing` object gives a rule of your own.
         key_strength: Learn how sharp a lookup by content is. ``False`` is Eq 15 as printed.
         conflict_normalisation: Divide a slot among the writers that aim at it (Eq 14). Without it,
             many writers can make the pool diverge.
@@ -60,15 +62,15 @@ class SharedAddressedMemory(Memory):
         read_heads: int = 1,
         controller: str | nn.Module | None = "lstm",
         initial_pool: Literal["fixed", "random"] = "fixed",
-        addressing: Addressing = "allocating",
+        addressing: str | Addressing = "allocating",
         key_strength: bool = True,
         conflict_normalisation: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        rules = Rules(read_heads, addressing, key_strength, conflict_normalisation)
-        sizes = input_size, hidden_size, slots, slot_size, output_size
-        super().__init__(*sizes, controller, initial_pool, rules, device=device, dtype=dtype)
+        rule = build_addressing(addressing, key_strength), conflict_normalisation
+        sizes = input_size, hidden_size, slots, slot_size, output_size, read_heads
+        super().__init__(*sizes, controller, initial_pool, *rule, device=device, dtype=dtype)
 
 
 class PerEntityMemory(Memory):
@@ -102,12 +104,12 @@ class PerEntityMemory(Memory):
         read_heads: int = 1,
         controller: str | nn.Module | None = "gru",
         initial_pool: Literal["fixed", "random"] = "fixed",
-        addressing: Addressing = "allocating",
+        addressing: str | Addressing = "allocating",
         key_strength: bool = True,
         conflict_normalisation: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        rules = Rules(read_heads, addressing, key_strength, conflict_normalisation=False)
-        sizes = input_size, hidden_size, slots, slot_size, output_size
-        super().__init__(*sizes, controller, initial_pool, rules, device=device, dtype=dtype)
+        rule = build_addressing(addressing, key_strength), False
+        sizes = input_size, hidden_size, slots, slot_size, output_size, read_heads
+        super().__init__(*sizes, controller, initial_pool, *rule, device=device, dtype=dtype)

@@ -1,12 +1,14 @@
-"""Between the caller's axes (batch, time, entities) and the loop's (time, pools, writers)."""
+"""Between the caller's sequences, padded or packed, and the loop's (time, pools, writers)."""
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from memmods.memory.state import MemoryState
-from memmods.ops.access import Bank
-from memmods.ops.recurrence import Carry, Frames
+from memmods.ops import PoolState
+from memmods.ops.recurrence import Carry, Inputs
 
 
 class Layout(NamedTuple):
@@ -32,7 +34,9 @@ class Layout(NamedTuple):
         if not self.shared:
             pool, free = pool.flatten(0, 1), free.flatten(0, 1)
             own = [part.reshape(*self.groups, *part.shape[2:]) for part in own]
-        return Carry(Bank(pool, free.unsqueeze(1), *own), hidden.flatten(0, 1), cell.flatten(0, 1))
+        return Carry(
+            PoolState(pool, free.unsqueeze(1), *own), hidden.flatten(0, 1), cell.flatten(0, 1)
+        )
 
     def state(self, carry: Carry) -> MemoryState:
         """The inverse of :meth:`carry`."""
@@ -44,13 +48,13 @@ class Layout(NamedTuple):
         free = free.reshape(pool.shape[:-1])
         return MemoryState(pool, free, hidden.unflatten(0, axes), cell.unflatten(0, axes), *own)
 
-    def frames(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Frames:
+    def inputs(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Inputs:
         """Time-first inputs. ``x`` stays a view, of shape (time, batch, entities, input_size)."""
-        present, restart = self._flags(mask), self._flags(reset)
-        restart_pool = restart
+        present, reset_writers = self._flags(mask), self._flags(reset)
+        reset_pools = reset_writers
         if self.shared and reset is not None:
-            restart_pool = reset.T[:, :, None, None] if reset.dim() == 2 else None
-        return Frames(x.transpose(0, 1), present, restart, restart_pool)
+            reset_pools = reset.T[:, :, None, None] if reset.dim() == 2 else None
+        return Inputs(x.transpose(0, 1), present, reset_writers, reset_pools)
 
     def batch_first(self, rows: Tensor) -> Tensor:
         """From (time, rows, ...) to (batch, time, entities, ...)."""
@@ -62,3 +66,17 @@ class Layout(NamedTuple):
         if flags.dim() == 2:
             flags = flags.unsqueeze(2).expand(-1, -1, self.entities)
         return flags.transpose(0, 1).reshape(flags.shape[1], *self.groups, 1)
+
+
+def unpack(packed: PackedSequence) -> tuple[Tensor, Tensor]:
+    """The padded batch, batch first and in the caller's order, and its (batch, time) mask."""
+    x, lengths = pad_packed_sequence(packed, batch_first=True)
+    return x, (torch.arange(x.shape[1]) < lengths[:, None]).to(x.device)
+
+
+def repack(y: Tensor, mask: Tensor, like: PackedSequence) -> PackedSequence:
+    """Pack ``y`` in the order of ``like``, so that their ``data`` rows correspond."""
+    if like.sorted_indices is not None:
+        y, mask = y[like.sorted_indices], mask[like.sorted_indices]
+    data = y.transpose(0, 1)[mask.T]
+    return PackedSequence(data, like.batch_sizes, like.sorted_indices, like.unsorted_indices)

@@ -1,37 +1,31 @@
-"""The learned baselines of the dNRI supplement, on the same skeleton as the models."""
+"""The learned baselines of the dNRI supplement."""
 
 from typing import Any, Unpack
 
 import torch
 from torch import nn
 
-from memmods.graph import AbsoluteFrame, Scene
-from memmods.graph.blocks import mlp
-from memmods.models import parts
-from memmods.models.decoders import Edges, Prediction
-from memmods.models.elbo import PaperELBO
-from memmods.models.inputs import require_count
-from memmods.models.options import Options, settle
-from memmods.models.recurrent import EntityLSTM
+from memmods.checks import check_count
+from memmods.graph import Scene
+from memmods.graph.blocks import EntityLSTM, mlp
+from memmods.models.base import RelationalModel
+from memmods.models.decoder import Decoder, Edges, Prediction
+from memmods.models.options import Options, lists_options
 from memmods.models.relations import FixedRelations
-from memmods.models.skeleton import RelationalModel
 
 
+@lists_options
 class FCGraph(RelationalModel):
     """The decoder of :class:`~memmods.DNRI` with every edge switched on."""
 
     def __init__(self, features: int, **options: Unpack[Options]) -> None:
-        s = settle(features, 2, options)
-        frame = parts.frame_for(s)
-        decoder = parts.decoder_for(s, frame, memory=False, context_size=0)
-        elbo = parts.elbo_for(s, frame, learned_prior=False)
-        super().__init__(s, frame, FixedRelations(1), decoder, elbo)
+        super().__init__(lambda *_: FixedRelations(1), features=features, edge_types=2, **options)
 
     def keywords(self) -> dict[str, object]:
         return {name: value for name, value in super().keywords().items() if name != "edge_types"}
 
 
-class LSTMDecoder(nn.Module):
+class LSTMDecoder(Decoder):
     """An LSTM over each group of ``together`` entities, which ignores relations."""
 
     def __init__(self, features: int, size: int, together: int) -> None:
@@ -61,23 +55,45 @@ class SingleLSTM(RelationalModel):
 
     entities = 0
 
-    def __init__(self, features: int, *, hidden_size: int = 256) -> None:
-        s = settle(features, 2, {"recipe": "paper", "hidden_size": hidden_size})
-        decoder = LSTMDecoder(features, hidden_size, self.entities or 1)
-        super().__init__(s, AbsoluteFrame(features), FixedRelations(0), decoder, PaperELBO())
-        self.fixed_entities = self.entities
+    def __init__(
+        self,
+        features: int,
+        *,
+        hidden_size: int = 256,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        sizes = check_count("features", features), check_count("hidden_size", hidden_size)
+        super().__init__(
+            lambda *_: FixedRelations(0),
+            features=features,
+            edge_types=2,
+            recipe="paper",
+            hidden_size=hidden_size,
+            decoder=LSTMDecoder(*sizes, together=self.entities or 1),
+            device=device,
+            dtype=dtype,
+        )
+        self.fixed_entities, self.own_parts = self.entities, {}
 
     def keywords(self) -> dict[str, object]:
-        return {"features": self.features, "hidden_size": self.settings.hidden_size}
+        return {"features": self.features, "hidden_size": self.recipe.hidden_size}
 
 
 class JointLSTM(SingleLSTM):
     """One LSTM over the joined features of a fixed number of ``entities``."""
 
-    def __init__(self, features: int, entities: int, *, hidden_size: int = 256) -> None:
-        require_count("entities", entities)
-        self.entities = entities
-        super().__init__(features, hidden_size=hidden_size)
+    def __init__(
+        self,
+        features: int,
+        entities: int,
+        *,
+        hidden_size: int = 256,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.entities = check_count("entities", entities)
+        super().__init__(features, hidden_size=hidden_size, device=device, dtype=dtype)
 
     def keywords(self) -> dict[str, object]:
         return super().keywords() | {"entities": self.entities}

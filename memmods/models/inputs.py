@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from memmods.checks import check_tensor, entity_mask
+
 Array = Tensor | np.ndarray
 
 
@@ -26,15 +28,7 @@ def as_frames(
         raise TypeError(f"expected floating-point x, got {x.dtype}; pass x.float()")
     if mask is None:
         return x, None
-    mask = _tensor(mask, device, "mask")
-    if mask.dtype != torch.bool:
-        raise TypeError(f"expected a bool mask, got {mask.dtype}; pass mask.bool()")
-    if mask.shape not in (x.shape[:2], x.shape[:3]):
-        raise ValueError(
-            f"expected mask of shape {tuple(x.shape[:3])} or {tuple(x.shape[:2])}, "
-            f"got {tuple(mask.shape)}; give one flag per entity and frame"
-        )
-    mask = mask.reshape(*x.shape[:2], -1).expand(x.shape[:3])
+    mask = entity_mask("mask", _tensor(mask, device, "mask"), x)
     return x, None if mask.is_cpu and mask.all() else mask
 
 
@@ -58,12 +52,12 @@ def as_future(
     return checked("arrivals", arrivals, *shape), None if stays is None else stays.bool()
 
 
-def frames_of(x: Tensor, mask: Tensor | None, start: int, end: int) -> tuple[Tensor, Tensor | None]:
-    """Frames ``start`` to ``end`` of ``x`` and of its mask."""
-    return x[:, start:end], None if mask is None else mask[:, start:end]
+def frames_of(x: Tensor, mask: Tensor | None, count: int) -> tuple[Tensor, Tensor | None]:
+    """The first ``count`` frames of ``x`` and of its mask."""
+    return x[:, :count], None if mask is None else mask[:, :count]
 
 
-def require_finite(x: Tensor, mask: Tensor | None) -> None:
+def check_finite(x: Tensor, mask: Tensor | None) -> None:
     """Refuse a NaN or infinity in a present entity, which would spread to its whole scene."""
     bad = ~x.isfinite().all(-1) if mask is None else ~x.isfinite().all(-1) & mask
     if bad.any():
@@ -73,18 +67,8 @@ def require_finite(x: Tensor, mask: Tensor | None) -> None:
         )
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
-    """Refuse anything but a whole number of at least ``least``."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"expected {name} to be a whole number of {least} or more, got {value!r}")
-
-
 def _tensor(values: Array, device: torch.device, name: str) -> Tensor:
     if not isinstance(values, Tensor):
         return torch.from_numpy(np.array(values)).to(device)
-    if values.device != device:
-        raise ValueError(
-            f"expected {name} on the model's device, {device}, got {values.device}; "
-            f"pass {name}.to('{device}')"
-        )
+    check_tensor(name, values, device)
     return values

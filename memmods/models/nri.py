@@ -2,13 +2,13 @@
 
 from typing import Unpack
 
-from memmods.graph import Frame
-from memmods.models import parts
-from memmods.models.inputs import require_count
-from memmods.models.options import Options, settle
-from memmods.models.skeleton import RelationalModel
+from memmods.checks import check_count
+from memmods.models.base import RelationalModel
+from memmods.models.options import Options, lists_options
+from memmods.models.relations import StaticRelations
 
 
+@lists_options
 class NRI(RelationalModel):
     """Neural relational inference (Kipf et al. 2018): one relation per pair and window.
 
@@ -18,9 +18,9 @@ class NRI(RelationalModel):
         window: Frames that the paper recipe's encoder reads. The default recipe reads them all.
         reevaluate: Infer the relations again at every forecast step. This changes no weight, so
             it can be switched on a trained model with ``model.reevaluate = True``.
-        frame: A coordinate frame in place of the recipe's.
-        options: See :class:`~memmods.models.Options`.
     """
+
+    source: StaticRelations
 
     def __init__(
         self,
@@ -29,31 +29,49 @@ class NRI(RelationalModel):
         *,
         window: int = 49,
         reevaluate: bool = False,
-        frame: Frame | None = None,
         **options: Unpack[Options],
     ) -> None:
-        require_count("window", window)
-        s = settle(features, edge_types, options)
-        frame = parts.frame_for(s, frame)
-        source = parts.static_relations(s, frame, window)
-        decoder = parts.decoder_for(s, frame, memory=False, context_size=0)
-        super().__init__(s, frame, source, decoder, parts.elbo_for(s, frame, learned_prior=False))
-        self.window, self.reevaluate = window, reevaluate
-        self.forced_frames = 10 if s.paper else None
+        self.window = check_count("window", window)
+        super().__init__(
+            lambda recipe, frame: recipe.build_static_relations(frame, self.window),
+            features=features,
+            edge_types=edge_types,
+            **options,
+        )
+        self.reevaluate, self.forced_frames = reevaluate, self.recipe.forced_frames
 
     @property
     def reevaluate(self) -> bool:
         """Whether relations are inferred again at every forecast step."""
-        return bool(self.source.reevaluate)
+        return self.source.reevaluate
 
     @reevaluate.setter
     def reevaluate(self, value: bool) -> None:
-        self.source.reevaluate = value  # type: ignore[assignment]
+        self.source.reevaluate = value
 
     def keywords(self) -> dict[str, object]:
         return super().keywords() | {"window": self.window, "reevaluate": self.reevaluate}
 
 
+@lists_options
+class DNRI(RelationalModel):
+    """Dynamic NRI (Graber and Schwing 2020): an LSTM prior gives a relation per pair and step.
+
+    Args:
+        features: Size of an entity's frame: positions, then any velocities.
+        edge_types: Number of relation types. Type 0 is "no relation".
+    """
+
+    def __init__(self, features: int, edge_types: int = 2, **options: Unpack[Options]) -> None:
+        super().__init__(
+            lambda recipe, frame: recipe.build_dynamic_relations(frame, memory=False),
+            features=features,
+            edge_types=edge_types,
+            **options,
+        )
+
+
+@lists_options
 class MemDNRI(RelationalModel):
     """Memory-augmented dynamic NRI (Gong et al. 2021).
 
@@ -65,8 +83,6 @@ class MemDNRI(RelationalModel):
         edge_types: Number of relation types. Type 0 is "no relation".
         relation_memory: ``False`` puts an LSTM in place of the relation memory.
         entity_memory: ``False`` leaves the decoder its recurrent cell alone.
-        frame: A coordinate frame in place of the recipe's.
-        options: See :class:`~memmods.models.Options`.
 
     >>> import torch
     >>> model = MemDNRI(features=4, edge_types=2)
@@ -83,34 +99,16 @@ class MemDNRI(RelationalModel):
         *,
         relation_memory: bool = True,
         entity_memory: bool = True,
-        frame: Frame | None = None,
         **options: Unpack[Options],
     ) -> None:
-        s = settle(features, edge_types, options)
-        frame = parts.frame_for(s, frame)
-        source = parts.dynamic_relations(s, frame, relation_memory)
-        decoder = parts.decoder_for(s, frame, entity_memory, context_size=s.relation_size)
-        super().__init__(s, frame, source, decoder, parts.elbo_for(s, frame, learned_prior=True))
+        super().__init__(
+            lambda recipe, frame: recipe.build_dynamic_relations(frame, relation_memory),
+            entity_memory=entity_memory,
+            features=features,
+            edge_types=edge_types,
+            **options,
+        )
         self.memories = {"relation_memory": relation_memory, "entity_memory": entity_memory}
 
     def keywords(self) -> dict[str, object]:
         return super().keywords() | self.memories
-
-
-class DNRI(MemDNRI):
-    """Dynamic NRI (Graber and Schwing 2020): :class:`MemDNRI` with neither memory."""
-
-    def __init__(
-        self,
-        features: int,
-        edge_types: int = 2,
-        *,
-        frame: Frame | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(
-            features, edge_types, relation_memory=False, entity_memory=False, frame=frame, **options
-        )
-
-    def keywords(self) -> dict[str, object]:
-        return self.settings.keywords()

@@ -1,50 +1,103 @@
 """Where a model's relations come from. Logits are ``(batch, time, receiver, other, type)``."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
-from memmods.graph.edges import edge_mask
+from memmods.graph import Scene
+from memmods.graph.blocks import EntityLSTM
 from memmods.graph.encoder import EdgeEncoder
-from memmods.graph.frames import Scene
-from memmods.models.recurrent import EntityLSTM
+from memmods.memory import MemoryTrace
+from memmods.models.decoder import Edges
+
+Weigh = Callable[[Tensor], Tensor]
+"""Turns logits into the weights that a decoder takes."""
 
 
-class Belief(NamedTuple):
+class Prior(NamedTuple):
     """Relation logits, and the state of each edge that they were read from."""
 
     logits: Tensor
     context: Tensor | None = None
 
 
+class Relations(NamedTuple):
+    """The logits of the prior and of the posterior, and the edges that the decoder is given."""
+
+    prior: Tensor
+    posterior: Tensor
+    edges: Edges
+
+
+def most_probable(logits: Tensor) -> Tensor:
+    """One-hot weights of each edge's likeliest type."""
+    return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
+
+
+def sampled(logits: Tensor) -> Tensor:
+    """One-hot weights of a type drawn for each edge."""
+    return nn.functional.gumbel_softmax(logits, hard=True)
+
+
 class RelationSource(nn.Module, ABC):
-    """Infers relations from a scene."""
+    """Infers relations from a scene.
 
-    dynamic = True  # false if one relation is read from all the frames at once
+    Attributes:
+        divisible: Whether a scene can be given in pieces, with the state carried between them.
+        learned_prior: Whether the prior is learned rather than fixed.
+        context_size: Width of the prior's context.
+    """
+
+    divisible = True
+    learned_prior = False
+    context_size = 0
 
     @abstractmethod
-    def forward(self, scene: Scene) -> tuple[Belief, Tensor]:
-        """The prior, and the logits of the posterior, which sees the whole scene."""
+    def causal(self, scene: Scene, state: Any) -> tuple[Prior, Any]:
+        """The estimate at each step, from that step and earlier ones."""
 
-    @abstractmethod
-    def causal(self, scene: Scene, state: Any) -> tuple[Belief, Any]:
-        """The belief at each step, from that step and earlier ones."""
+    def forward(self, scene: Scene, state: Any, after: Any = None) -> tuple[Prior, Tensor, Any]:
+        """The prior, the posterior's logits and the next state. ``after`` is from `look_back`."""
+        prior, state = self.causal(scene, state)
+        return prior, prior.logits, state
 
-    def track(self, scene: Scene, state: Any) -> tuple[Belief, Any]:
-        """The belief that a forecast acts on."""
+    def look_back(self, scene: Scene, after: Any) -> Any:
+        """What the posterior of an earlier piece needs of ``scene`` and of all that follows it."""
+
+    def for_training(
+        self, scene: Scene, state: Any, weigh: Weigh, after: Any = None
+    ) -> tuple[Relations, Any]:
+        """Relations whose edges come from the posterior."""
+        prior, posterior, state = self(scene, state, after)
+        edges = Edges(weigh(posterior), most_probable(prior.logits), prior.context)
+        return Relations(prior.logits, posterior, edges), state
+
+    def for_forecast(self, scene: Scene, state: Any, weigh: Weigh) -> tuple[Relations, Any]:
+        """Relations whose edges depend on no later frame."""
+        (logits, context), state = self._forecast_prior(scene, state)
+        weights = weigh(logits)
+        return Relations(logits, logits, Edges(weights, weights, context)), state
+
+    def trace(self, scene: Scene) -> MemoryTrace:
+        """Where the relation memory reads and writes."""
+        raise TypeError("this model has no relation memory to trace; build a MemDNRI with one")
+
+    def _forecast_prior(self, scene: Scene, state: Any) -> tuple[Prior, Any]:
         return self.causal(scene, state)
 
 
 class DynamicRelations(RelationSource):
     """Eq 8 and 9: a recurrent prior. The posterior adds an LSTM that runs backwards in time."""
 
+    learned_prior = True
+
     def __init__(
         self,
         encoder: EdgeEncoder,
-        recurrence: nn.Module,
+        recurrence: Any,
         reverse: EntityLSTM,
         prior_head: nn.Module,
         posterior_head: nn.Module,
@@ -52,85 +105,51 @@ class DynamicRelations(RelationSource):
         super().__init__()
         self.encoder, self.recurrence, self.reverse = encoder, recurrence, reverse
         self.prior_head, self.posterior_head = prior_head, posterior_head
+        self.context_size = reverse.lstm.hidden_size
 
-    def embed(self, scene: Scene) -> tuple[Tensor, Tensor | None]:
+    def causal(self, scene: Scene, state: Any) -> tuple[Prior, Any]:
+        edges, present = self._embed(scene)
+        past, state = self.recurrence(edges, state, mask=present)
+        return self._prior(scene, past), state
+
+    def forward(self, scene: Scene, state: Any, after: Any = None) -> tuple[Prior, Tensor, Any]:
+        edges, present = self._embed(scene)
+        past, state = self.recurrence(edges, state, mask=present)
+        future, _ = self.reverse(edges, after, present)
+        prior = self._prior(scene, past)
+        posterior = self.posterior_head(torch.cat([past, future], -1))
+        return prior, posterior.reshape(prior.logits.shape), state
+
+    def look_back(self, scene: Scene, after: Any) -> Any:
+        edges, present = self._embed(scene)
+        return self.reverse(edges, after, present)[1]
+
+    def _embed(self, scene: Scene) -> tuple[Tensor, Tensor | None]:
         """Edge embeddings and their mask, with edges on one axis, as the recurrence takes them."""
         edges = self.encoder(scene.nodes, scene.edges, scene.edge_mask).flatten(2, 3)
         return edges, None if scene.edge_mask is None else scene.edge_mask.flatten(2)
 
-    def _prior(self, scene: Scene, past: Tensor) -> Belief:
+    def _prior(self, scene: Scene, past: Tensor) -> Prior:
         entities = scene.nodes.shape[2]
         past = past.unflatten(2, (entities, entities - 1))
-        return Belief(self.prior_head(past), past)
-
-    def look_back(self, scene: Scene, after: Any) -> Any:
-        """Carry the reverse LSTM's state from the end of ``scene`` to its start."""
-        edges, present = self.embed(scene)
-        return self.reverse(edges, after, present)[1]
-
-    def infer(self, scene: Scene, before: Any, after: Any) -> tuple[Belief, Tensor, Any]:
-        """Prior and posterior of a piece, between two states, and the prior's state at its end."""
-        edges, present = self.embed(scene)
-        past, before = self.recurrence(edges, before, mask=present)
-        future, _ = self.reverse(edges, after, present)
-        prior = self._prior(scene, past)
-        posterior = self.posterior_head(torch.cat([past, future], -1))
-        return prior, posterior.reshape(prior.logits.shape), before
-
-    def forward(self, scene: Scene) -> tuple[Belief, Tensor]:
-        return self.infer(scene, None, None)[:2]
-
-    def causal(self, scene: Scene, state: Any) -> tuple[Belief, Any]:
-        edges, present = self.embed(scene)
-        past, state = self.recurrence(edges, state, mask=present)
-        return self._prior(scene, past), state
+        return Prior(self.prior_head(past), past)
 
 
-class WindowSummary(nn.Module):
-    """The paper's static encoder: each entity's last ``window`` frames as one long feature.
+class MemoryRelations(DynamicRelations):
+    """RelMem: the recurrence is a ``SharedAddressedMemory`` with one writer for each edge."""
 
-    A shorter past is padded with its first frame, as in the public dNRI code.
-    """
-
-    def __init__(self, encoder: EdgeEncoder, window: int) -> None:
-        super().__init__()
-        self.encoder, self.window = encoder, window
-
-    def forward(self, scene: Scene, state: Any, last_only: bool) -> tuple[Tensor, Any]:
-        mask = scene.mask
-        if mask is None:
-            mask = torch.ones_like(scene.nodes[..., 0], dtype=torch.bool)
-        frames = torch.cat([scene.nodes, mask.unsqueeze(-1)], -1)
-        if state is None:
-            state = frames[:, :1].expand(-1, self.window - 1, -1, -1)
-        frames = torch.cat([state, frames], 1)
-        windows = frames.unfold(1, self.window, 1)[:, -1 if last_only else 0 :]
-        nodes = rearrange(windows[..., :-1, :], "... feature window -> ... (window feature)")
-        present = edge_mask(windows[..., -1, :].any(-1))
-        return self.encoder(nodes, None, present), frames[:, frames.shape[1] - self.window + 1 :]
-
-
-class MeanSummary(nn.Module):
-    """The default static encoder: the mean of each edge's embeddings so far, at any length."""
-
-    def __init__(self, encoder: EdgeEncoder) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, scene: Scene, state: Any, last_only: bool) -> tuple[Tensor, Any]:
-        edges = self.encoder(scene.nodes, scene.edges, scene.edge_mask)
-        edges = nn.functional.pad(edges, (0, 1), value=1)
-        if scene.edge_mask is not None:
-            edges = edges * scene.edge_mask.unsqueeze(-1)
-        totals = edges.cumsum(1) + (0 if state is None else state)
-        totals = totals[:, -1 if last_only else 0 :]
-        return totals[..., :-1] / totals[..., -1:].clamp(min=1), totals[:, -1:]
+    def trace(self, scene: Scene) -> MemoryTrace:
+        edges, present = self._embed(scene)
+        return self.recurrence.trace(edges, mask=present)
 
 
 class StaticRelations(RelationSource):
-    """One posterior for a whole window, under a fixed prior."""
+    """One posterior for a whole window, under a fixed prior.
 
-    dynamic = False
+    ``summary`` maps a scene, its state and ``last_only`` to edge embeddings and its next state.
+    """
+
+    divisible = False
     log_prior: Tensor
 
     def __init__(self, summary: nn.Module, head: nn.Module, prior: Tensor) -> None:
@@ -143,19 +162,26 @@ class StaticRelations(RelationSource):
         edges, state = self.summary(scene, state, last_only)
         return self.head(edges).expand(-1, scene.nodes.shape[1], -1, -1, -1), state
 
-    def forward(self, scene: Scene) -> tuple[Belief, Tensor]:
-        posterior, _ = self._logits(scene, None, last_only=True)
-        return Belief(self.log_prior.expand_as(posterior)), posterior
+    def forward(self, scene: Scene, state: Any, after: Any = None) -> tuple[Prior, Tensor, Any]:
+        posterior, state = self._logits(scene, state, last_only=True)
+        return Prior(self.log_prior.expand_as(posterior)), posterior, state
 
-    def causal(self, scene: Scene, state: Any) -> tuple[Belief, Any]:
+    def for_training(
+        self, scene: Scene, state: Any, weigh: Weigh, after: Any = None
+    ) -> tuple[Relations, Any]:
+        prior, posterior, state = self(scene, state)
+        weights = weigh(posterior[:, :1]).expand_as(posterior)  # one sample serves every step
+        return Relations(prior.logits, posterior, Edges(weights, most_probable(posterior))), state
+
+    def causal(self, scene: Scene, state: Any) -> tuple[Prior, Any]:
         logits, state = self._logits(scene, state, last_only=False)
-        return Belief(logits), state
+        return Prior(logits), state
 
-    def track(self, scene: Scene, state: Any) -> tuple[Belief, Any]:
+    def _forecast_prior(self, scene: Scene, state: Any) -> tuple[Prior, Any]:
         if state is not None and not self.reevaluate:
-            return Belief(state), state
+            return Prior(state), state
         logits, state = self._logits(scene, state, last_only=True)
-        return Belief(logits), state if self.reevaluate else logits[:, -1:]
+        return Prior(logits), state if self.reevaluate else logits[:, -1:]
 
 
 class FixedRelations(RelationSource):
@@ -167,10 +193,6 @@ class FixedRelations(RelationSource):
         super().__init__()
         self.register_buffer("logits", 1e4 * (torch.eye(2)[edge_type] - 1), persistent=False)
 
-    def forward(self, scene: Scene) -> tuple[Belief, Tensor]:
-        belief, _ = self.causal(scene, None)
-        return belief, belief.logits
-
-    def causal(self, scene: Scene, state: None) -> tuple[Belief, None]:
+    def causal(self, scene: Scene, state: None) -> tuple[Prior, None]:
         batch, time, entities, _ = scene.nodes.shape
-        return Belief(self.logits.expand(batch, time, entities, entities - 1, 2)), None
+        return Prior(self.logits.expand(batch, time, entities, entities - 1, 2)), None

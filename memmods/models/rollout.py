@@ -1,17 +1,17 @@
 """The loop that feeds a model its own predictions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from memmods.graph import Frame
 from memmods.graph.edges import to_square
-from memmods.graph.frames import Frame, Scene
-from memmods.models.decoders import Edges, Prediction
-from memmods.models.inputs import frames_of
-from memmods.models.relations import Belief
+from memmods.models.decoder import Decoder, Prediction
+from memmods.models.step import Infer, State, step
+from memmods.ops.recurrence import split_time
 
 PIECE_EDGES = 2**14  # seen frames are read in pieces of about this many edges
 
@@ -27,87 +27,65 @@ class Forecast(NamedTuple):
     """``(batch, steps, entities)``: which entities are present."""
 
 
-def most_probable(logits: Tensor) -> Tensor:
-    """One-hot weights of each edge's likeliest type."""
-    return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
-
-
-def draw(logits: Tensor) -> Tensor:
-    """One-hot weights of a type drawn for each edge."""
-    return nn.functional.gumbel_softmax(logits, hard=True)
-
-
 @dataclass
 class Rollout:
-    """A model in motion: its parts, and the state that the frames so far have left them in.
+    """A model's parts, and the state that the frames so far have left them in.
 
-    Attributes:
-        believe: Gives the relation logits of a scene, carrying a state.
-        pick: Turns those into the weights that the decoder takes.
-        direct: Follow the decoder's outlook, and renew it only when it runs out.
-        disturb: Gives the last change of a prediction, or its last outlook, with noise added.
+    ``follow`` gives the changes from a prediction's last step. If they cover several steps, they
+    are renewed only when they run out.
     """
 
     frame: Frame
-    believe: Callable[[Scene, Any], tuple[Belief, Any]]
-    decoder: nn.Module
-    pick: Callable[[Tensor], Tensor]
-    direct: bool = False
-    disturb: Callable[[Prediction, bool], Tensor] | None = None
-    frame_state: Any = None
-    relation_state: Any = None
-    decoder_state: Any = None
+    infer: Infer
+    decoder: Decoder
+    follow: Callable[[Prediction], Tensor]
+    state: State = field(default_factory=State)
 
-    def see(self, x: Tensor, mask: Tensor | None) -> Prediction:
+    def observe(self, x: Tensor, mask: Tensor | None) -> None:
         """Take in normalised frames, the last of which is a step."""
-        self.scene, self.frame_state = self.frame.observe(x, mask, self.frame_state)
-        self.belief, self.relation_state = self.believe(self.scene, self.relation_state)
-        weights = self.pick(self.belief.logits)
-        edges = Edges.within(self.scene, weights, weights, self.belief.context)
-        self.prediction, self.decoder_state = self.decoder(self.scene, edges, self.decoder_state)
-        prediction: Prediction = self.prediction
-        return prediction
+        self.output, self.state = step(self.frame, self.infer, self.decoder, x, mask, self.state)
 
-    def see_in_pieces(self, x: Tensor, mask: Tensor | None) -> None:
+    def observe_in_pieces(self, x: Tensor, mask: Tensor | None) -> None:
         """The same, holding only a few frames' edges at a time."""
-        batch, time, entities, _ = x.shape
+        batch, _, entities, _ = x.shape
         length = self.frame.stride * max(PIECE_EDGES // (batch * entities**2), 1)
-        for end in reversed(range(time, 0, -length)):
-            self.see(*frames_of(x, mask, max(end - length, 0), end))
+        for piece in split_time([x, mask], length, dim=1):
+            self.observe(*piece)
 
-    def run(self, steps: int, given: Tensor | None, stays: Tensor | None) -> Forecast:
+    def run(self, steps: int, arrivals: Tensor | None, stays: Tensor | None) -> Forecast:
         """The next ``steps`` normalised frames.
 
-        Finite values of ``given`` replace predictions, and entities leave where ``stays`` is false.
+        Finite ``arrivals`` replace predictions, and entities leave where ``stays`` is false.
         """
         stride, pieces = self.frame.stride, []
-        plan = known = None
+        pending = known = None
         for done in range(0, steps, stride):
-            if plan is None or plan.shape[1] < stride:
-                plan = self._plan()
+            if pending is None or pending.shape[1] < stride:
+                pending = self._next_frames()
             elif known is not None:
-                plan = torch.where(known.unsqueeze(-1), self._plan()[:, : plan.shape[1]], plan)
-            x, plan = plan[:, :stride], plan[:, stride:]
+                pending = torch.where(
+                    known.unsqueeze(-1), self._next_frames()[:, : pending.shape[1]], pending
+                )
+            x, pending = pending[:, :stride], pending[:, stride:]
+            present = self.output.scene.mask
             mask = torch.ones_like(x[..., 0], dtype=torch.bool)
-            if self.scene.mask is not None:
-                mask = mask & self.scene.mask[:, -1:]
-            if given is not None:
-                known = given[:, done, None].isfinite().all(-1)
-                x, mask = torch.where(known.unsqueeze(-1), given[:, done, None], x), mask | known
+            if present is not None:
+                mask = mask & present[:, -1:]
+            if arrivals is not None:
+                known = arrivals[:, done, None].isfinite().all(-1)
+                x, mask = torch.where(known.unsqueeze(-1), arrivals[:, done, None], x), mask | known
             if stays is not None:
                 mask = mask & stays[:, done, None]
             pieces.append((x, self._relations().expand(-1, stride, -1, -1, -1), mask))
             if done + stride < steps:
-                self.see(x, None if self.scene.mask is None and stays is None else mask)
-        return Forecast(*(torch.cat(field, 1)[:, :steps] for field in zip(*pieces, strict=True)))
+                self.observe(x, None if present is None and stays is None else mask)
+        return Forecast(*(torch.cat(parts, 1)[:, :steps] for parts in zip(*pieces, strict=True)))
 
-    def _plan(self) -> Tensor:
-        if self.disturb is None:
-            change = self.prediction.last(self.direct)
-        else:
-            change = self.disturb(self.prediction, self.direct)
-        return self.frame.advance(self.scene.origin[:, -1], change).transpose(1, 2)
+    def _next_frames(self) -> Tensor:
+        change = self.follow(self.output.prediction)
+        return self.frame.advance(self.output.scene.origin[:, -1], change).transpose(1, 2)
 
     def _relations(self) -> Tensor:
-        present = None if self.scene.edge_mask is None else self.scene.edge_mask[:, -1:]
-        return to_square(self.belief.logits[:, -1:].detach().softmax(-1), present)
+        present = self.output.scene.edge_mask
+        probabilities = self.output.prior[:, -1:].detach().softmax(-1)
+        return to_square(probabilities, None if present is None else present[:, -1:])

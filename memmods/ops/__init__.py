@@ -1,6 +1,23 @@
-"""Pure functions on tensors: addressing, reading and writing a pool, and the loop over time.
+"""The reference implementation of a memory: addressing rules, one step, and the loop over time.
 
 Axes have the same names throughout. There are ``pools`` independent pools of ``slots`` vectors of
 length ``size``. Each has ``writers`` entities, each with ``heads`` read heads and one write head.
-``access`` and ``recurrence`` are the reference; ``dispatch`` chooses a kernel in their place.
+As in the Differentiable Neural Computer, the heads' output is called the interface vector.
 """
+
+from memmods.ops.addressing import Addresses, Addressing, similarity
+from memmods.ops.allocating import AllocatingAddressing
+from memmods.ops.paper import PaperAddressing
+from memmods.ops.pool import PoolState
+
+RULES = {rule.name: rule for rule in (AllocatingAddressing, PaperAddressing)}
+"""The rules that ``addressing=`` takes by name."""
+
+__all__ = [
+    "Addresses",
+    "Addressing",
+    "AllocatingAddressing",
+    "PaperAddressing",
+    "PoolState",
+    "similarity",
+]

@@ -1,79 +1,117 @@
-"""From keys to weights over slots."""
+"""What an addressing rule is, and the lookup by content that rules share."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
-from torch.nn.functional import pad
+from torch import Tensor, nn
+from torch.nn.functional import threshold
+
+from memmods.ops.pool import WEIGHT_FLOOR, PoolState
 
 NORM_FLOOR = 1e-4
 """Added to a squared length, so that a zero key or an empty slot has a bounded gradient."""
 
-WEIGHT_FLOOR = 2e-8
-"""Added to a weight before it divides or enters a logarithm.
-
-The ONNX exporter takes 1e-8 or less for zero, and would remove the addition.
-"""
+GAIN = 5.0
+"""Scales the built-in rules' strengths and bonuses, so that small changes sharpen an address."""
 
 
-def inverse_norm(vectors: Tensor) -> Tensor:
-    """One over the length of each vector along the last axis, which is kept."""
-    return ((vectors * vectors).sum(-1, keepdim=True) + NORM_FLOOR).rsqrt()
+class Addresses(NamedTuple):
+    """Where each writer reads and writes in one step, and what it writes.
+
+    The write is applied with ``gate * write_weights``. The next step sees the ungated weights.
+
+    Shapes:
+        - read_weights: (pools, writers, heads, slots)
+        - write_weights: (pools, writers, slots)
+        - erase, add: (pools, writers, size), with ``erase`` between 0 and 1
+        - gate: broadcasts to ``write_weights``
+    """
+
+    read_weights: Tensor
+    write_weights: Tensor
+    erase: Tensor
+    add: Tensor
+    gate: Tensor | float = 1.0
 
 
-def similarity(keys: Tensor, strength: Tensor | None, pool: Tensor) -> Tensor:
+class Addressing(nn.Module, ABC):
+    """A rule that turns the heads' output into addresses. Pass one to a layer as ``addressing=``.
+
+    A subclass gives :meth:`widths` and :meth:`forward`. The layer then does the read, conflict
+    normalisation, the write, masks and resets. A rule may have parameters of its own.
+
+    Attributes:
+        start_slot: The slot on which all read and write weights rest before the first step.
+    """
+
+    start_slot = 0
+
+    @abstractmethod
+    def widths(self, slot_size: int, read_heads: int) -> dict[str, int]:
+        """The name and width of each part of the heads' output, in order."""
+
+    @abstractmethod
+    def forward(self, heads: dict[str, Tensor], state: PoolState) -> Addresses:
+        """This step's addresses, from the parts that :meth:`widths` names and the last state.
+
+        Each part has the shape (pools, writers, width), and has passed through no activation.
+        """
+
+    def initialise(self, weight: dict[str, Tensor], bias: dict[str, Tensor], shared: bool) -> None:
+        """Change the heads' starting weights in place. By default they start as ``nn.Linear``.
+
+        Args:
+            weight: Each part's weights, of shape (query_size, width).
+            bias: Each part's biases, which are zero.
+            shared: Whether a pool has several writers.
+        """
+
+    def occupy(self, free: Tensor, applied: Tensor) -> Tensor:
+        """How free each slot is after writes with the weights ``applied``.
+
+        By default it falls with every write. It ends at exactly 0, not at a slow subnormal number.
+        """
+        left = free.addcmul(free, applied.sum(1, keepdim=True), value=-1)
+        return threshold(left, WEIGHT_FLOOR, 0.0)
+
+    def split(self, interface: Tensor, slot_size: int, read_heads: int) -> dict[str, Tensor]:
+        """Views of the parts of ``interface`` along its last axis, by name."""
+        widths = self.widths(slot_size, read_heads)
+        return dict(zip(widths, interface.split_with_sizes([*widths.values()], -1), strict=True))
+
+
+def similarity(keys: Tensor, pool: Tensor, strength: Tensor | None = None) -> Tensor:
     """The exponent of Eq 15: the cosine of each key with each slot, times the key's strength.
 
     Shapes:
-        keys: (pools, writers, keys, size)
-        strength: (pools, writers, keys), or None for 1
-        pool: (pools, slots, size)
-        result: (pools, writers, keys, slots)
+        - keys: (pools, writers, keys * size)
+        - pool: (pools, slots, size)
+        - strength: (pools, writers, keys), or None for 1
+        - result: (pools, writers, keys, slots)
     """
-    scale = inverse_norm(keys)
+    _, slots, size = pool.shape
+    keys = keys.unflatten(2, (keys.shape[2] // size, size))
+    scale = _inverse_norm(keys)
     if strength is not None:
         scale = scale * strength.unsqueeze(-1)
-    scores = torch.bmm((keys * scale).flatten(1, 2), (pool * inverse_norm(pool)).mT)
-    return scores.view(*keys.shape[:3], pool.shape[1])
+    scores = torch.bmm((keys * scale).flatten(1, 2), (pool * _inverse_norm(pool)).mT)
+    return scores.view(*keys.shape[:3], slots)
 
 
-def read_address(scores: Tensor, previous: Tensor, modes: Tensor) -> Tensor:
-    """A mixture of Eq 15, the slot after the one last read, and slot 0.
-
-    Shapes:
-        scores, previous, result: (pools, writers, heads, slots)
-        modes: (pools, writers, heads, 3), the three shares
-    """
-    search, follow, rewind = modes.chunk(3, -1)
-    by_place = pad(rewind, (0, scores.shape[-1] - 1)).addcmul(follow, previous.roll(1, -1))
-    return by_place.addcmul(search, scores.softmax(-1))
+def tie_read_key(weight: dict[str, Tensor]) -> None:
+    """Start the first read key equal to the add vector, so that what is written is found."""
+    query_size, slot_size = weight["add"].shape
+    weight["add"].normal_(std=2 * query_size**-0.5)
+    weight["read_key"][:, :slot_size] = weight["add"]
 
 
-def write_address(
-    scores: Tensor, previous: Tensor, free: Tensor, vacancy: Tensor, advance: Tensor
-) -> Tensor:
-    """Eq 15, with a bonus for free slots, and a further one for a free slot after the last written.
-
-    A full pool earns no bonus, so a write then lands on the slot that it would change least.
-
-    Shapes:
-        scores, previous, result: (pools, writers, slots)
-        free: (pools, 1, slots)
-        vacancy, advance: (pools, writers, 1)
-    """
-    bonus = torch.addcmul(vacancy, advance, previous.roll(1, -1))
-    return torch.addcmul(scores, bonus, free).softmax(-1)
+def fill_biases(bias: dict[str, Tensor], **values: float | list[float]) -> None:
+    """Set the named parts. A list is repeated for every head."""
+    for name, value in values.items():
+        pattern = torch.tensor(value)
+        bias[name].view(-1, pattern.numel()).copy_(pattern)
 
 
-def turing_address(
-    content: Tensor, previous: Tensor, gate: Tensor, shift: Tensor, sharpen: Tensor
-) -> Tensor:
-    """The write address of the Neural Turing Machine: interpolate, shift circularly, sharpen.
-
-    Shapes:
-        content, previous, result: (pools, writers, slots)
-        gate, sharpen: (pools, writers, 1)
-        shift: (pools, writers, 3), the shares that move by -1, 0 and +1
-    """
-    gated = torch.lerp(previous, content, gate)
-    back, stay, forward = shift.chunk(3, -1)
-    shifted = (stay * gated).addcmul(back, gated.roll(-1, -1)).addcmul(forward, gated.roll(1, -1))
-    return (sharpen * (shifted + WEIGHT_FLOOR).log()).softmax(-1)
+def _inverse_norm(vectors: Tensor) -> Tensor:
+    return ((vectors * vectors).sum(-1, keepdim=True) + NORM_FLOOR).rsqrt()

@@ -1,10 +1,33 @@
 """Reading and writing a pool, given weights over its slots."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
-from torch.nn.functional import threshold
 
-from memmods.ops.addressing import WEIGHT_FLOOR
+WEIGHT_FLOOR = 2e-8
+"""Added to a weight before it divides or enters a logarithm.
+
+The ONNX exporter takes 1e-8 or less for zero, and would remove the addition.
+"""
+
+
+class PoolState(NamedTuple):
+    """A batch of pools, and what each of their writers last did.
+
+    Shapes:
+        - pool: (pools, slots, size)
+        - free: (pools, 1, slots), from 1 for a slot never written down to 0
+        - readout: (pools, writers, heads * size)
+        - read_weights: (pools, writers, heads, slots)
+        - write_weights: (pools, writers, slots)
+    """
+
+    pool: Tensor
+    free: Tensor
+    readout: Tensor
+    read_weights: Tensor
+    write_weights: Tensor
 
 
 def read(pool: Tensor, weights: Tensor) -> Tensor:
@@ -42,13 +65,3 @@ def write(pool: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
     """
     by_slot = weights.mT
     return torch.baddbmm(pool.addcmul(pool, torch.bmm(by_slot, erase), value=-1), by_slot, add)
-
-
-def occupy(free: Tensor, weights: Tensor) -> Tensor:
-    """How free each slot is after a write. It ends at exactly 0, not at a slow subnormal number.
-
-    Shapes:
-        free, result: (pools, 1, slots)
-        weights: (pools, writers, slots)
-    """
-    return threshold(free.addcmul(free, weights.sum(1, keepdim=True), value=-1), WEIGHT_FLOOR, 0.0)

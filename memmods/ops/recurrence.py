@@ -4,94 +4,105 @@ A shared memory has one pool per batch row, with every entity as a writer. A per
 one pool per entity, with one writer. The controller sees ``rows = pools * writers``.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from memmods.ops.access import Bank, access
-from memmods.ops.heads import Rules
-from memmods.ops.modes import autocasting
+from memmods.ops.access import access
+from memmods.ops.addressing import Addressing
+from memmods.ops.pool import PoolState
+
+Access = Callable[
+    [PoolState, Tensor, Tensor | None, Addressing, bool], tuple[PoolState, Tensor | None]
+]
 
 
 class Carry(NamedTuple):
     """A state inside the loop. ``hidden`` and ``cell`` are (rows, width); width may be 0."""
 
-    bank: Bank
+    memory: PoolState
     hidden: Tensor
     cell: Tensor
 
 
-class Frames(NamedTuple):
+class Inputs(NamedTuple):
     """The inputs of a run, time first.
 
     Shapes:
         x: (time, rows, width) by the time it reaches :func:`unroll`
-        present, restart: (time, pools, writers, 1), or None
-        restart_pool: (time, pools, 1, 1), or None
+        present, reset: (time, pools, writers, 1), or None
+        reset_pool: (time, pools, 1, 1), or None
     """
 
     x: Tensor
     present: Tensor | None = None
-    restart: Tensor | None = None
-    restart_pool: Tensor | None = None
+    reset: Tensor | None = None
+    reset_pool: Tensor | None = None
 
 
-class Machine(NamedTuple):
+class Step(NamedTuple):
     """The parts of a step.
 
     ``controller`` maps a frame, the last read, hidden and cell to the query and the next cell.
-    ``heads`` maps the query to the commands of ``access``.
+    ``heads`` maps the query to the interface vector. A backend may replace ``access``.
     """
 
     controller: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
     heads: Callable[[Tensor], Tensor]
-    rules: Rules
-    access: Callable[[Bank, Tensor, Tensor | None, Rules], tuple[Bank, Tensor | None]] = access
+    addressing: Addressing
+    conflict_normalisation: bool
+    access: Access = access
+
+
+def autocasting(x: Tensor) -> bool:
+    """Whether autocast is on for the device of ``x``."""
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
 def advance(
-    machine: Machine, carry: Carry, frame: Tensor, present: Tensor | None
+    step: Step, carry: Carry, frame: Tensor, present: Tensor | None
 ) -> tuple[Carry, Tensor, Tensor | None]:
     """One step. Returns the next carry, the query and the applied write weights."""
-    bank, hidden, cell = carry
-    query, new_cell = machine.controller(frame, bank.read.flatten(0, 1), hidden, cell)
-    commands = machine.heads(query).unflatten(0, bank.read.shape[:2])
-    if autocasting(commands):  # rounding in a pool would add up over a long sequence
-        query, new_cell, commands = (part.to(hidden.dtype) for part in (query, new_cell, commands))
-        with torch.autocast(commands.device.type, enabled=False):
-            bank, applied = machine.access(bank, commands, present, machine.rules)
+    memory, hidden, cell = carry
+    query, new_cell = step.controller(frame, memory.readout.flatten(0, 1), hidden, cell)
+    interface = step.heads(query).unflatten(0, memory.readout.shape[:2])
+    rule = step.addressing, step.conflict_normalisation
+    if autocasting(interface):  # rounding in a pool would add up over a long sequence
+        query, new_cell, interface = (x.to(hidden.dtype) for x in (query, new_cell, interface))
+        with torch.autocast(interface.device.type, enabled=False):
+            memory, applied = step.access(memory, interface, present, *rule)
     else:
-        bank, applied = machine.access(bank, commands, present, machine.rules)
+        memory, applied = step.access(memory, interface, present, *rule)
     rows = None if present is None else present.flatten(0, 1)
     if hidden.shape[1]:
         hidden = query if rows is None else torch.where(rows, query, hidden)
     if cell.shape[1]:
         cell = new_cell if rows is None else torch.where(rows, new_cell, cell)
-    return Carry(bank, hidden, cell), query, applied
+    return Carry(memory, hidden, cell), query, applied
 
 
-def restarted(carry: Carry, fresh: Bank, writers: Tensor, pools: Tensor | None) -> Carry:
-    """Take the flagged writers' own state, and the flagged pools, from ``fresh``."""
+def restart(carry: Carry, initial: PoolState, writers: Tensor, pools: Tensor | None) -> Carry:
+    """Take the flagged writers' own state, and the flagged pools, from ``initial``."""
     flags = (pools, pools, writers, writers.unsqueeze(-1), writers)
-    parts = zip(flags, fresh, carry.bank, strict=True)
-    bank = Bank(*(old if flag is None else torch.where(flag, new, old) for flag, new, old in parts))
+    parts = zip(flags, initial, carry.memory, strict=True)
+    memory = PoolState(*(old if flag is None else new.where(flag, old) for flag, new, old in parts))
     rows = writers.flatten(0, 1)
-    return Carry(bank, carry.hidden.masked_fill(rows, 0), carry.cell.masked_fill(rows, 0))
+    return Carry(memory, carry.hidden.masked_fill(rows, 0), carry.cell.masked_fill(rows, 0))
 
 
 def unroll(
-    machine: Machine,
+    step: Step,
     carry: Carry,
-    frames: Frames,
-    fresh: Callable[[], Bank] | None = None,
+    inputs: Inputs,
+    initial: Callable[[], PoolState] | None = None,
     trace: bool = False,
 ) -> tuple[Carry, Tensor, Tensor]:
     """Run every frame. Returns the last carry, the reads and the queries.
 
-    ``fresh`` supplies the bank to restart from. With ``trace``, the read and write weights take the
-    place of the reads and queries. All of these are arbitrary where a writer is absent.
+    ``initial`` supplies the state after a reset. With ``trace``, the read and write weights take
+    the place of the reads and queries. All of these are arbitrary where a writer is absent.
 
     Shapes:
         reads: (time, pools, writers, heads * size)
@@ -99,13 +110,27 @@ def unroll(
         read weights: (time, pools, writers, heads, slots)
         write weights: (time, pools, writers, slots)
     """
-    steps = frames.x.shape[0]
-    columns: list[Any] = [[None] * steps if part is None else part.unbind() for part in frames]
+    steps = inputs.x.shape[0]
+    columns: list[Any] = [[None] * steps if part is None else part.unbind() for part in inputs]
     first, second = [], []
     for frame, present, writers, pools in zip(*columns, strict=True):
-        if fresh is not None and writers is not None:
-            carry = restarted(carry, fresh(), writers, pools)
-        carry, query, applied = advance(machine, carry, frame, present)
-        first.append(carry.bank.read_weights if trace else carry.bank.read)
+        if initial is not None and writers is not None:
+            carry = restart(carry, initial(), writers, pools)
+        carry, query, applied = advance(step, carry, frame, present)
+        first.append(carry.memory.read_weights if trace else carry.memory.readout)
         second.append(applied if trace and applied is not None else query)
     return carry, torch.stack(first), torch.stack(second)
+
+
+def split_time(tensors: Iterable[Tensor | None], length: int, dim: int) -> list[tuple[Any, ...]]:
+    """Cut tensors along their time axis into pieces of ``length``. Only the first may be shorter.
+
+    >>> split_time([torch.arange(3), None], 2, dim=0)
+    [(tensor([0]), None), (tensor([1, 2]), None)]
+    """
+    first: Any
+    first, *rest = tensors
+    whole, over = divmod(first.shape[dim] - 1, length)
+    sizes = [over + 1] + [length] * whole
+    columns = [[None] * len(sizes) if x is None else x.split(sizes, dim) for x in (first, *rest)]
+    return list(zip(*columns, strict=True))

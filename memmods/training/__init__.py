@@ -1,15 +1,28 @@
 """Fitting, evaluating and saving models."""
 
-from memmods.training.evaluation import Errors, RelationScores, evaluate, score_relations
+from memmods.training.evaluation import (
+    Errors,
+    RelationScores,
+    evaluate,
+    evaluate_arrivals,
+    score_relations,
+)
 from memmods.training.files import load, save
 from memmods.training.loop import fit
+from memmods.training.policies import DefaultPolicy, Defaults, PaperPolicy, Policy, Schedule
 from memmods.training.run import History
 
 __all__ = [
+    "DefaultPolicy",
+    "Defaults",
     "Errors",
     "History",
+    "PaperPolicy",
+    "Policy",
     "RelationScores",
+    "Schedule",
     "evaluate",
+    "evaluate_arrivals",
     "fit",
     "load",
     "save",

@@ -10,19 +10,12 @@ from memmods.data import Trajectories
 SCORED_EDGES = 2**13  # per frame, in one batch of an evaluation
 
 
-def spans(data: Trajectories) -> tuple[Tensor, Tensor]:
-    """Each scene's first occupied frame, and the one after its last."""
-    occupied = data.mask.any(-1)
-    ends = (occupied * torch.arange(1, occupied.shape[1] + 1, device=occupied.device)).amax(1)
-    return occupied.to(torch.uint8).argmax(1), ends
-
-
 def from_first_frame(data: Trajectories) -> Trajectories:
     """Every scene with the padding at its start moved to its end."""
     time = data.x.shape[1]
-    frames = (spans(data)[0].unsqueeze(1) + torch.arange(time, device=data.x.device)) % time
+    frames = (data.spans()[0].unsqueeze(1) + torch.arange(time, device=data.x.device)) % time
     scenes = torch.arange(len(data)).unsqueeze(1)
-    return Trajectories(data.x[scenes, frames], data.mask[scenes, frames])
+    return data.like(data.x[scenes, frames], data.mask[scenes, frames])
 
 
 def trim(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,7 +46,7 @@ class Batches:
 
     def __init__(self, data: Trajectories, window: int, size: int, seed: int) -> None:
         self.data, self.window, self.seed = data, window, seed
-        first, end = (bound.cpu() for bound in spans(data))
+        first, end = (bound.cpu() for bound in data.spans())
         stretches = (end - first + window - 1) // window
         self.scene = torch.repeat_interleave(stretches)
         number = torch.arange(len(self.scene)) - (stretches.cumsum(0) - stretches)[self.scene]

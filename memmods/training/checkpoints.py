@@ -8,7 +8,7 @@ from typing import Any
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.training import files
-from memmods.training.recipes import Schedule
+from memmods.training.policies import Schedule
 
 
 def describe_run(

@@ -1,5 +1,6 @@
 """Scores of forecasts and of inferred relations."""
 
+import inspect
 from collections.abc import Callable
 from itertools import permutations
 from typing import NamedTuple
@@ -7,12 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from memmods.checks import check_count
 from memmods.data import Trajectories
-from memmods.graph.frames import halves, paper_range
 from memmods.models import RelationalModel
 from memmods.training.batches import pieces, trim
 
-Forecaster = RelationalModel | Callable[[Tensor, int, Tensor], Tensor]
+Forecaster = RelationalModel | Callable[..., Tensor]
 
 
 class Errors(NamedTuple):
@@ -46,7 +47,8 @@ def evaluate(
 
     Args:
         model: A model, or a function ``(x, steps, mask) -> trajectory`` such as
-            :func:`~memmods.models.constant_velocity`.
+            :func:`~memmods.models.constant_velocity`. If it has a parameter ``layout``, that is
+            given the data's.
         data: Scenes of at least ``seen + steps`` frames.
         seen: Frames given.
         steps: Frames forecast.
@@ -55,31 +57,36 @@ def evaluate(
         whole_tracks: Score only entities present in all these frames, as is the custom for ETH-UCY.
             Otherwise score each from the last frame seen for as long as it stays.
     """
-    if min(seen, steps) < 1 or seen + steps > data.x.shape[1]:
+    if check_count("seen", seen) + check_count("steps", steps) > data.x.shape[1]:
         raise ValueError(
-            f"expected seen and steps of 1 or more, in all at most {data.x.shape[1]} frames, "
+            f"expected seen and steps to cover at most {data.x.shape[1]} frames, "
             f"got {seen} and {steps}; cut longer windows or forecast fewer steps"
         )
-    tally = Tally(units or data, steps)
+    sums = ErrorSums(units or data, steps)
     for piece in pieces(data):
         x, mask = piece.x[:, : seen + steps], piece.mask[:, : seen + steps]
         if isinstance(model, RelationalModel):
             x, mask = to_model(model, x, mask)
             forecast = model.forecast(x[:, :seen], steps, mask[:, :seen]).trajectory
         else:
-            forecast = model(x[:, :seen], steps, mask[:, :seen])
+            wanted = "layout" in inspect.signature(model).parameters
+            layout = {"layout": data.layout} if wanted else {}
+            forecast = model(x[:, :seen], steps, mask[:, :seen], **layout)
         scored = mask[:, seen - 1 :].cummin(1).values[:, 1:]
         if whole_tracks:
             scored = scored & mask.all(1, keepdim=True)
-        tally.add((forecast - x[:, seen:])[scored], scored.nonzero()[:, 1])
-    return tally.errors()
+        sums.add((forecast - x[:, seen:])[scored], scored.nonzero()[:, 1])
+    return sums.errors()
 
 
 def evaluate_arrivals(
     model: RelationalModel, data: Trajectories, seen: int, steps: int, *, units: Trajectories
 ) -> Errors:
-    """The traffic protocol: forecast every entity after its own first ``seen`` frames, at once."""
-    tally = Tally(units, steps)
+    """Forecast every entity after its own first ``seen`` frames, while others come and go.
+
+    This is dNRI's protocol for traffic. The arguments are those of :func:`evaluate`.
+    """
+    sums = ErrorSums(units, steps)
     for piece in pieces(data):
         x, mask = to_model(model, piece.x, piece.mask)
         ahead = mask.cumsum(1) - seen
@@ -88,8 +95,8 @@ def evaluate_arrivals(
             x[:, :1], x.shape[1] - 1, mask[:, :1], arrivals=known[:, 1:], stays=mask[:, 1:]
         )
         scored = out.mask & (ahead[:, 1:] >= 1) & (ahead[:, 1:] <= steps)
-        tally.add((out.trajectory - x[:, 1:])[scored], ahead[:, 1:][scored] - 1)
-    return tally.errors()
+        sums.add((out.trajectory - x[:, 1:])[scored], ahead[:, 1:][scored] - 1)
+    return sums.errors()
 
 
 def to_model(model: RelationalModel, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,17 +106,18 @@ def to_model(model: RelationalModel, x: Tensor, mask: Tensor) -> tuple[Tensor, T
     return x.to(model.device), mask.to(model.device)
 
 
-class Tally:
+class ErrorSums:
     """Sums of errors by forecast step."""
 
     def __init__(self, units: Trajectories, steps: int) -> None:
-        self.scale = paper_range(units.x[units.mask])[1].cpu().double()
+        self.layout = units.layout
+        self.scale = units.layout.range(units.x[units.mask])[1].cpu().double()
         self.sums = torch.zeros(steps, 3, dtype=torch.float64)
 
     def add(self, errors: Tensor, step: Tensor) -> None:
         errors = errors.cpu().double().nan_to_num(torch.inf, torch.inf, -torch.inf)
         squared = (errors / self.scale).square().mean(-1)
-        distance = errors.chunk(halves(len(self.scale)), -1)[0].norm(dim=-1)
+        distance = self.layout.positions(errors).norm(dim=-1)
         self.sums.index_add_(
             0, step.cpu(), torch.stack([squared, distance, torch.ones_like(squared)], -1)
         )

@@ -2,17 +2,17 @@
 
 import torch
 
+from memmods.checks import check_count
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
-from memmods.models.inputs import Array, require_count
-from memmods.ops.fused.build import expect_long_job
-from memmods.training import recipes
+from memmods.models.inputs import Array
 from memmods.training.batches import Batches
 from memmods.training.checkpoints import RunFolder, describe_run
 from memmods.training.files import PathLike
+from memmods.training.policies import POLICIES, Policy, Schedule
 from memmods.training.run import Augment, History, Run
 
-LONG_STEPS = 100
+LONGEST_WINDOW = 200  # in model steps
 
 
 def fit(
@@ -29,30 +29,36 @@ def fit(
     seen: int | None = None,
     validations: int | None = None,
     augment: Augment | None = None,
+    policy: Policy | None = None,
     seed: int = 0,
     folder: PathLike | None = None,
     progress: bool = True,
 ) -> History:
     """Train ``model`` by its recipe, on its device, and leave it with its best validation weights.
 
-    Where two defaults are given, the second is the paper recipe's. Under ``torchrun``, each process
-    takes a share of every batch.
+    Under ``torchrun``, each process takes a share of every batch.
 
     Args:
         model: The model. Its normalisation is set from ``train``, unless it has one already.
         train: Scenes ``(scenes, time, entities, features)``. In an array, NaN marks the absent.
-        valid: Scenes that choose the weights: by forecast error, or by likelihood.
-        steps: Optimiser steps: by default 20 epochs, kept between 800 and 20,000 steps.
-        epochs: Passes over ``train``, in place of ``steps``: 400 under the paper recipe.
-        batch_size: Windows per step: 16, or fewer of crowded scenes under the default recipe.
-        learning_rate: The highest rate: 5e-3, 5e-4.
-        weight_decay: Decoupled decay: from 0.3 on small data to 0.03 on large; 0.
-        window: Frames per training window: whole scenes, up to 200 model steps.
-        seen: Frames seen before a validation forecast: both a fifth and a half of the window.
-        validations: How many times to validate: 5; after every epoch.
+        valid: Scenes that choose the weights by forecast error, or under the paper recipe by
+            likelihood.
+        steps: Optimiser steps. Default: 20 epochs, kept between 800 and 20,000 steps, or 400 epochs
+            under the paper recipe.
+        epochs: Passes over ``train``, in place of ``steps``.
+        batch_size: Windows per step. Default: 16, which the default recipe lowers for crowded
+            scenes.
+        learning_rate: The highest rate. Default: 5e-3, or 5e-4 under the paper recipe.
+        weight_decay: Decoupled decay. Default: from 0.3 on small data to 0.03 on large, or none
+            under the paper recipe.
+        window: Frames per training window. Default: whole scenes, up to 200 model steps.
+        seen: Frames seen before a validation forecast. Default: a fifth and a half of the window.
+        validations: How many times to validate. Default: 5, or after every epoch under the paper
+            recipe.
         augment: Changes each training batch, ``(batch, time, entities, features)`` in your units.
             NaN marks the absent, in what it takes and returns. Draw its random numbers from torch,
             which ``seed`` then decides.
+        policy: The optimisers, learning rates and validation, in place of the recipe's.
         seed: Decides the batches and every random draw.
         folder: Where to keep a checkpoint. The same call resumes from it, to the same result as
             an unbroken run. A folder that holds anything else is refused.
@@ -80,47 +86,38 @@ def fit(
     }
     for name, count in counts.items():
         if count is not None:
-            require_count(name, count, 2 if name == "window" else 1)
-    paper = model.settings.paper
-    window = min(window or recipes.default_window(model, train), train.x.shape[1])
+            check_count(name, count, 2 if name == "window" else 1)
+    policy = policy or POLICIES[model.recipe.name]
+    first, end = train.spans()
+    window = window or min(int((end - first).max()), LONGEST_WINDOW * model.frame.stride)
+    window = min(window, train.x.shape[1])
     if seen is not None and seen >= window:
         raise ValueError(f"expected seen of fewer than a window's {window} frames, got {seen}")
-    batches = Batches(
-        train, window, batch_size or recipes.default_batch_size(model, train, window), seed
-    )
-    if epochs is not None:
-        steps = epochs * batches.per_epoch
-    steps = steps or recipes.default_steps(model, batches.per_epoch)
-    if weight_decay is None:
-        weight_decay = recipes.default_decay(model, batches.per_epoch)
-    schedule = recipes.Schedule(
-        paper=paper,
+    batches = Batches(train, window, batch_size or policy.batch_size(model, train, window), seed)
+    defaults = policy.defaults(batches.per_epoch)
+    steps = epochs * batches.per_epoch if epochs else steps or defaults.steps
+    validations = validations or defaults.validations
+    schedule = Schedule(
         steps=int(steps),
         batch_size=int(batches.size),
-        learning_rate=float((5e-4 if paper else 5e-3) if learning_rate is None else learning_rate),
-        weight_decay=float(weight_decay),
+        learning_rate=float(defaults.learning_rate if learning_rate is None else learning_rate),
+        weight_decay=float(defaults.weight_decay if weight_decay is None else weight_decay),
         window=int(window),
         seen=seen and int(seen),
-        validate_every=int(
-            recipes.validation_interval(paper, steps, batches.per_epoch, validations)
-        ),
+        validate_every=int(-(-steps // validations) if validations else batches.per_epoch),
         seed=int(seed),
     )
-    windows = recipes.validation_windows(valid, window, model)
-    if not paper:
-        recipes.forecast_starts(windows, seen)  # raises now, and not after a fifth of the run
+    validate = policy.validation(model, valid, schedule)
     store = None
     if folder is not None:
-        description = describe_run(model, schedule, train, valid, augment=augment is not None)
-        store = RunFolder(folder, description)
-    run = Run(model, schedule, store)
-    if schedule.steps >= LONG_STEPS:  # so that a first run rounds as a repeated or resumed one does
-        expect_long_job()
+        more = {"policy": type(policy).__name__, "augment": augment is not None}
+        store = RunFolder(folder, describe_run(model, schedule, train, valid, **more))
+    run = Run(model, policy, schedule, store)
     if not model.calibrated:
         model.calibrate(train.x.to(model.device), train.mask.to(model.device))
     devices = [model.device] if model.device.type == "cuda" else []
     with torch.random.fork_rng(devices), torch.enable_grad():
-        run.train(batches, windows, augment, progress)
+        run.train(batches, validate, augment, progress)
     return run.history
 
 

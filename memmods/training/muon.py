@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from memmods.ops.linear import linear, summed_outer
+from memmods.backends.linear import linear, summed_outer
 
 MOMENTUM = 0.9
 ROUNDS, QUINTIC = 5, (3.4445, -4.775, 2.0315)  # of the Newton-Schulz iteration

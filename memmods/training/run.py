@@ -10,15 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
-from torch.hub import tqdm  # tqdm's bar where that is installed, and a plain percentage elsewhere
+from tqdm.auto import tqdm
 
-from memmods.data import Trajectories
 from memmods.models import RelationalModel
-from memmods.models.skeleton import evaluating
-from memmods.training import recipes
+from memmods.models.base import evaluating
 from memmods.training.batches import Batches
 from memmods.training.checkpoints import RunFolder
 from memmods.training.evaluation import to_model
+from memmods.training.policies import Policy, Schedule
 
 CHECKPOINT_SECONDS = 30
 
@@ -43,10 +42,10 @@ class Run:
     """The state of one training run, which is all that a checkpoint holds."""
 
     def __init__(
-        self, model: RelationalModel, schedule: recipes.Schedule, store: RunFolder | None
+        self, model: RelationalModel, policy: Policy, schedule: Schedule, store: RunFolder | None
     ) -> None:
-        self.model, self.schedule, self.store = model, schedule, store
-        self.optimisers = schedule.optimisers(model)
+        self.model, self.policy, self.schedule, self.store = model, policy, schedule, store
+        self.optimisers = policy.optimisers(model, schedule)
         self.history = History()
         self.best: dict[str, Any] | None = None
         checkpoint = store.read() if store else None
@@ -71,7 +70,11 @@ class Run:
             )
 
     def train(
-        self, batches: Batches, valid: Trajectories, augment: Augment | None, progress: bool
+        self,
+        batches: Batches,
+        validate: Callable[[], float],
+        augment: Augment | None,
+        progress: bool,
     ) -> None:
         """Take the steps that remain, then load the best weights."""
         schedule, history = self.schedule, self.history
@@ -90,7 +93,7 @@ class Run:
                         mask = ~x.isnan().any(-1)
                     self._step(module, x, mask, step)
                     if step % schedule.validate_every == 0 or step == schedule.steps:
-                        self._validate(valid, step)
+                        self._validate(validate, step)
                         bar.set_description(f"validation error {history.valid[step]:.3g}")
                     history.cpu_seconds = time.process_time() - started
                     if time.monotonic() - saved > CHECKPOINT_SECONDS or step == schedule.steps:
@@ -107,8 +110,7 @@ class Run:
         loss = module(*to_model(self.model, x, mask)).loss
         # Processes average their gradients, so each loss counts by its share of the batch.
         (loss * (len(x) * self.processes / self.schedule.batch_size)).backward()
-        limit = math.inf if self.schedule.paper else 1.0
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), limit)
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.policy.max_gradient_norm)
         if not (norm + loss).isfinite():
             raise FloatingPointError(
                 f"training stopped at step {step}: the loss is {loss.item():.3g} and the gradient "
@@ -117,17 +119,17 @@ class Run:
             )
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = self.schedule.rate(step - 1)
+                group["lr"] = self.policy.rate(step - 1, self.schedule)
             optimiser.step()
         self.history.train.append(loss.item())
 
-    def _validate(self, valid: Trajectories, step: int) -> None:
+    def _validate(self, validate: Callable[[], float], step: int) -> None:
         torch.manual_seed(self.schedule.seed)
         if self.processes > 1:  # batch norm's statistics differ, and the choice must not
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
-        with evaluating(self.model):
-            error = recipes.validation_error(self.model, valid, self.schedule)
+        with evaluating(self.model), torch.no_grad():
+            error = validate()
         if error <= min(self.history.valid.values(), default=math.inf):
             self.best, self.history.best_step = copy.deepcopy(self.model.state_dict()), step
         self.history.valid[step] = math.inf if math.isnan(error) else error

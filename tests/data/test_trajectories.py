@@ -30,7 +30,7 @@ def test_reversed_and_read_only_arrays():
         ((torch.zeros(5, 3, 4),), r"got \(5, 3, 4\).*x\[None\]"),
         ((torch.full((1, 2, 3, 4), torch.inf),), r"inf at x\[0, 0, 0, 0\]"),
         ((torch.full((1, 2, 3, 4), torch.nan), torch.ones(1, 2, 3)), "finite"),
-        ((torch.zeros(1, 2, 3, 4), torch.ones(1, 2)), "mask of shape"),
+        ((torch.zeros(1, 2, 3, 4), torch.ones(1, 3)), "mask of shape"),
         ((torch.zeros(1, 2, 3, 4), torch.full((1, 2, 3), 0.5)), "True and False"),
         ((torch.zeros(1, 2, 3, 4), None, torch.zeros(1, 2, 6)), "sender, receiver"),
         ((torch.zeros(1, 2, 3, 4), None, torch.full((1, 2, 3, 3), 0.5)), "whole-number"),
@@ -83,7 +83,7 @@ def test_windows_refuse_impossible_lengths():
     data = Trajectories.stack([torch.ones(4, 1, 2), torch.ones(6, 2, 2)])
     with pytest.raises(ValueError, match="longest scene, 6 frames"):
         data.windows(7)
-    with pytest.raises(ValueError, match="1 or more"):
+    with pytest.raises(ValueError, match="stride of at least 1"):
         data.windows(2, 0)
 
 
@@ -98,3 +98,9 @@ def test_importing_needs_no_extra():
     extras = {"pandas", "scipy", "pooch", "matplotlib", "charset_normalizer"}
     code = f"import sys, memmods.data, memmods.plots; sys.exit(len({extras} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("features", "velocities", "dimensions"), [(4, False, 4), (2, True, 1)])
+def test_the_layout_survives_every_way_of_cutting_scenes(features, velocities, dimensions):
+    data = Trajectories.stack([torch.randn(6, 2, features)] * 2, velocities=velocities)
+    assert {part.layout.dimensions for part in (data, data[1], data.windows(3))} == {dimensions}

@@ -2,7 +2,6 @@
 
 import importlib
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,8 +9,7 @@ from torch.testing import assert_close
 
 
 @pytest.fixture
-def example(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+def example():
     return importlib.import_module
 
 

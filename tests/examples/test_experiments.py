@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from _experiment import TITLES, Experiment, flags
 
 import memmods
 from memmods import data
-from memmods.training.study import TITLES, Study, flags
 
 TINY = "--steps 2 --option hidden_size=8 edge_size=4 relation_size=4"
 
@@ -69,13 +69,16 @@ def test_one_command_compares_every_model(run, few, recipe):
 
 def test_each_flag_names_its_own_folder():
     given = ["", "--steps 9", "--validations 9", "--edge-types 9", "--option stride=9"]
-    studies = [Study("x", flags("").parse_args(text.split()), None, None, []) for text in given]
-    assert len({study.out for study in studies}) == len(given)
+    experiments = [
+        Experiment("x", flags("").parse_args(text.split()), None, None, []) for text in given
+    ]
+    assert len({experiment.out for experiment in experiments}) == len(given)
 
 
-def test_no_validations_is_refused(run):
-    with pytest.raises(ValueError, match="validations"):
-        run("particles.py", f"{TINY} --validations 0")
+@pytest.mark.parametrize("flag", ["validations", "steps"])
+def test_a_count_of_zero_is_refused(run, flag):
+    with pytest.raises(ValueError, match=flag):
+        run("particles.py", f"{TINY} --{flag} 0")
 
 
 @pytest.mark.parametrize("subject", [35, 118])

@@ -1,5 +1,4 @@
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +11,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.fixture
 def run(monkeypatch, capsys):
     """Run an example on one seed, and return its table as scores by model."""
-    monkeypatch.syspath_prepend(EXAMPLES)
 
     def run(script, flags):
         monkeypatch.setattr(sys, "argv", [script, "--seeds", "0", *flags.split()])
@@ -28,7 +26,7 @@ def run(monkeypatch, capsys):
     [
         ("recall.py", "--gap 3", ["memory", "lstm"]),
         ("recall.py", "--gap 3 --writers 3", ["memory", "lstm", "unnormalised"]),
-        ("copy.py", "", ["memory", "lstm"]),
+        ("copy_task.py", "", ["memory", "lstm"]),
     ],
 )
 def test_each_example_runs_beside_an_lstm_at_least_as_large(run, script, flags, models):
@@ -48,12 +46,11 @@ def test_the_defaults_learn_to_recall_another_writers_pair(run):
 
 
 def test_the_defaults_learn_to_copy_twice_the_trained_length(run):
-    assert run("copy.py", "--models memory --steps 1000 --test 200")["memory"][3] >= 0.99
+    assert run("copy_task.py", "--models memory --steps 1000 --test 200")["memory"][3] >= 0.99
 
 
 @pytest.mark.parametrize("writers", [1, 8])
-def test_a_question_hides_its_value_and_asks_about_another_writer(monkeypatch, writers):
-    monkeypatch.syspath_prepend(EXAMPLES)
+def test_a_question_hides_its_value_and_asks_about_another_writer(writers):
     x, values = runpy.run_path(str(EXAMPLES / "recall.py"))["recall"](4, writers, pairs=2, gap=3)
     told, gap, asked = x.split([2, 3, 2], 1)
     assert not gap.any() and not asked[..., 12:21].any()
@@ -63,14 +60,5 @@ def test_a_question_hides_its_value_and_asks_about_another_writer(monkeypatch, w
     assert (seen_by.diagonal(dim1=2, dim2=3) == (writers == 1)).all()
 
 
-def test_a_script_in_examples_gets_the_standard_librarys_copy():
-    script = "import copy; print(copy.deepcopy([1]), copy.__file__)"
-    # Without `site`, nothing has imported the module before the script does.
-    result = subprocess.run(
-        [sys.executable, "-S", "-c", script],
-        cwd=EXAMPLES,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert result.stdout.startswith("[1]") and str(EXAMPLES) not in result.stdout
+def test_no_script_shadows_the_standard_library():
+    assert not {path.stem for path in EXAMPLES.glob("*.py")} & sys.stdlib_module_names

@@ -8,7 +8,7 @@ from torch import nn
 from torch.export import Dim
 from torch.func import functional_call, grad, jvp, vmap
 
-from memmods import MemoryState
+from memmods import MemoryState, SharedAddressedMemory
 from tests.memory.cases import assert_same, each_kind, gradients, relative_error, small
 
 
@@ -100,3 +100,11 @@ def test_autocast_stays_close_and_keeps_the_state_in_float32(kind, controller, a
     assert y.dtype == torch.bfloat16 and {part.dtype for part in state} == {torch.float32}
     assert relative_error(y.float(), layer(x, mask=mask)[0]) < 0.05
     assert all(part.isfinite().all() for part in gradients([y], layer.parameters()))
+
+
+def test_a_step_runs_under_inductor():
+    stepper = Stepper(small(SharedAddressedMemory))
+    arguments = frame(stepper.layer, 2, 3)
+    results = [module(*arguments) for module in (torch.compile(stepper, fullgraph=True), stepper)]
+    assert_same(*results)
+    assert_same(*(gradients([y, state.pool], stepper.parameters()) for y, state in results))

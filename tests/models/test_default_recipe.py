@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -6,11 +7,10 @@ from torch.distributions import Normal, StudentT
 from torch.testing import assert_close
 
 from memmods import DNRI, NRI, MemDNRI, PerEntityMemory, SharedAddressedMemory
-from memmods.models.calibrated import PACE, expected_error
-from memmods.models.decoders import Edges, Prediction
-from memmods.models.elbo import Target
-from memmods.models.passes import Pass
-from memmods.models.recurrent import EntityLSTM
+from memmods.graph.blocks import EntityLSTM
+from memmods.models import Edges, Output, Target
+from memmods.models.recipes.default.elbo import LOG_VARIANCE_SCALE
+from memmods.models.recipes.default.forces import ForcePrediction
 from tests.models.kinds import POOLS, SMALL, stirred, walks
 
 
@@ -67,7 +67,7 @@ def test_the_expected_error_is_the_mean_over_every_graph():
         graph = torch.eye(3)[[first, second]].double().expand_as(weights)
         chance = weights[..., 0, first] * weights[..., 1, second]
         total += chance[..., None] * (decode(graph).change - target).square().sum(-1)
-    assert_close(expected_error(decode(weights), target, weights), total)
+    assert_close(decode(weights).squared_error(target, weights), total)
 
 
 @pytest.mark.parametrize("kind", [NRI, MemDNRI])
@@ -83,10 +83,10 @@ def loss_of(model, error, noise=None):
     scene, _ = model.frame.observe(torch.zeros(1, 1, 2, model.features), None, None)
     change, logits = torch.zeros(1, 1, 2, 1, model.features), torch.zeros(1, 1, 2, 1, 2)
     forces = torch.zeros(1, 1, 2, 1, 2, model.features // 2)
-    prediction, truth = Prediction(change, forces, change, noise), change.clone()
+    prediction, truth = ForcePrediction(change, forces, change, noise), change.clone()
     truth[..., -1] = error
     target = Target(truth, torch.ones(1, 1, 2, 1, dtype=torch.bool))
-    return model.elbo(model.frame, Pass(scene, prediction, logits, logits), target), prediction
+    return model.elbo(model.frame, Output(scene, prediction, logits, logits), target), prediction
 
 
 @pytest.mark.parametrize("long_range", [False, True])
@@ -99,7 +99,7 @@ def test_the_step_likelihood_is_gaussian_or_students(long_range):
             noise, law = torch.full((1, 1, 2, 1), log_variance), StudentT(3, 0, scale)
         else:
             noise, law = None, Normal(0, scale)
-            model.elbo.step_noise.data.fill_(log_variance / PACE)
+            model.elbo.step_noise.data.fill_(log_variance / LOG_VARIANCE_SCALE)
         ours.append(loss_of(model, error, noise)[0].nll)
         theirs.append(-law.log_prob(torch.tensor(error)))
     assert_close(torch.stack(ours).diff(), torch.stack(theirs).diff(), atol=2e-3, rtol=1e-3)
@@ -115,8 +115,8 @@ def test_samples_of_the_outlook_spread_as_its_errors_did(outlook_loss, features)
         loss, prediction = loss_of(model, 0.5)
         loss.loss.backward()
         optimiser.step()
-    many = prediction._replace(outlook=prediction.outlook.expand(5000, -1, -1, -1, -1))
-    drawn = model.elbo.disturb(many, direct=True).detach()
+    many = replace(prediction, outlook=prediction.outlook.expand(5000, -1, -1, -1, -1))
+    drawn = model.elbo.sample(many, direct=True).detach()
     assert drawn.square().sum(-1).mean().sqrt() == pytest.approx(0.5, rel=0.03)
 
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
+from _protocols import Protocol
 from torch.testing import assert_close
 
 from memmods import data, evaluate
 from memmods.models import Ridge, constant_velocity
-from memmods.training.protocols import Protocol
 
 
 @pytest.mark.parametrize(("seen", "known"), [(25, [0.270, 3.10, 3.82]), (10, [1.73, 199, 244])])

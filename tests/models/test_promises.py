@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from memmods.models import passes, rollout
+from memmods.models import rollout, teacher_forcing
 from tests.models.kinds import KINDS, stirred, walks
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -24,7 +24,7 @@ def test_later_frames_change_no_prior(kind, t, entities, absent):
     mask, other_mask = torch.rand(2, *x.shape[:3]) >= absent
     other[:, : t + 1], other_mask[:, : t + 1] = x[:, : t + 1], mask[:, : t + 1]
     relations = model.relations(x, mask)
-    assert relations.shape == (2, 14, entities, entities, model.settings.edge_types)
+    assert relations.shape == (2, 14, entities, entities, model.recipe.edge_types)
     assert_close(relations.sum(-1), torch.ones_like(relations[..., 0]))
     assert_close(model.relations(other, other_mask)[:, : t + 1], relations[:, : t + 1])
     assert model.training
@@ -53,7 +53,7 @@ def test_forecasting_on_from_a_forecast_changes_nothing(kind):
 @pytest.mark.parametrize("direct", [False, True])
 def test_rows_padding_and_order_do_not_matter(kind, direct):
     model, x = stirred(KINDS[kind]()), walks()
-    model.direct = direct and not model.settings.paper
+    model.direct = direct and model.decoder.has_outlook
     expected = model.forecast(x, 6)
     assert_close(model.forecast(x[1:], 6).trajectory, expected.trajectory[1:])
 
@@ -68,11 +68,26 @@ def test_rows_padding_and_order_do_not_matter(kind, direct):
 
 
 @every_kind
-def test_padding_changes_no_loss(kind):
-    model, x = stirred(KINDS[kind]()), walks()
-    model._weigh = lambda posterior: posterior.softmax(-1)
-    padded = torch.nn.functional.pad(x, (0, 0, 0, 2), value=torch.nan)
-    assert_close(model(padded, padded.isfinite().all(-1)), model(x))
+@pytest.mark.parametrize("training", [False, True])
+def test_padding_changes_no_loss_or_gradient(kind, training, request):
+    model, x = stirred(KINDS[kind]()).train(training), walks()
+    if training and any(isinstance(part, torch.nn.BatchNorm1d) for part in model.modules()):
+        request.applymarker(pytest.mark.xfail(reason="padding enters batch norm", strict=True))
+
+    def results(x):
+        copied = copy.deepcopy(model)
+        copied.elbo.relation_weights = lambda posterior: posterior.softmax(-1)
+        loss = copied(x, x.isfinite().all(-1))
+        return loss, torch.autograd.grad(loss.loss, list(copied.parameters()))
+
+    assert_close(results(torch.nn.functional.pad(x, (0, 0, 0, 2), value=torch.nan)), results(x))
+
+
+@every_kind
+def test_every_weight_can_learn(kind):
+    model = stirred(KINDS[kind]()).train()
+    model(walks(batch=8)).loss.backward()
+    assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
 
 
 @every_kind
@@ -99,10 +114,12 @@ def test_units_do_not_matter(kind):
     assert_close((forecast - shift) / scale, model.forecast(x, 3).trajectory, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("kind", ["memdnri", "dnri", "positions", "paper memdnri"])
+@pytest.mark.parametrize(
+    "kind", ["memdnri", "dnri", "positions", "fcgraph", "paper memdnri", "single lstm"]
+)
 def test_pieces_give_the_whole_result(kind, monkeypatch):
     model, x = stirred(KINDS[kind]()), walks()
-    model._weigh = lambda posterior: posterior.softmax(-1)
+    model.elbo.relation_weights = lambda posterior: posterior.softmax(-1)
     mask = torch.rand(x.shape[:3]) > 0.2
 
     def results():
@@ -110,8 +127,8 @@ def test_pieces_give_the_whole_result(kind, monkeypatch):
         return loss, torch.autograd.grad(loss, model.parameters()), model.forecast(x, 4, mask)
 
     whole = results()
-    monkeypatch.setattr(passes, "WHOLE_EDGES", 0)
-    monkeypatch.setattr(passes, "PIECE_EDGES", 24)
+    monkeypatch.setattr(teacher_forcing, "WHOLE_EDGES", 0)
+    monkeypatch.setattr(teacher_forcing, "PIECE_EDGES", 24)
     monkeypatch.setattr(rollout, "PIECE_EDGES", 36)
     assert_close(results(), whole)
 

@@ -5,10 +5,10 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from memmods import DNRI
-from memmods.models.decoders import Edges
-from memmods.models.elbo import PaperELBO, Target
-from memmods.models.passes import Pass
+from memmods import DNRI, NRI
+from memmods.models import Edges, Output, Target
+from memmods.models.recipes.paper import PaperELBO
+from tests.models.kinds import PAPER, walks
 
 PAIRS = [(s, r) for s in range(4) for r in range(4) if s != r]
 OURS = [PAIRS.index((s, r)) for r in range(4) for s in range(4) if s != r]
@@ -64,12 +64,12 @@ def test_dnri_matches_the_public_code(shared, decoder, gradients):
     missing, unexpected = model.load_state_dict(translated(fixture, decoder), strict=False)
     assert not unexpected
     assert set(missing) == {"_extra_state", "frame.centre", "frame.scale"}
-    model._weigh = lambda posterior: (posterior / 0.5).softmax(-1)
+    model.elbo.relation_weights = lambda posterior: (posterior / 0.5).softmax(-1)
     x, close = fixture["x"], {"atol": 1e-5, "rtol": 1e-5}
 
     with torch.set_grad_enabled(gradients):
         scene, _ = model.frame.observe(x[:, :-1], None, None)
-        prior, posterior = model.source(scene)
+        prior, posterior, _ = model.source(scene, None)
         weights = by_receiver(fixture["edges"])
         prediction, _ = model.decoder(scene, Edges(weights, weights, None), None)
         losses = [model(row[None]) for row in x]
@@ -89,7 +89,33 @@ def test_half_of_the_sparse_kl_is_the_mean_posteriors():
     posterior = torch.tensor([[0.2, 0.8], [0.6, 0.4]]).log().view(1, 1, 2, 1, 2)
     prediction, _ = model.decoder(scene, Edges(posterior.exp(), posterior.exp(), None), None)
     target = Target(prediction.change, torch.ones(1, 1, 2, 1, dtype=torch.bool))
-    run = Pass(scene, prediction, posterior, posterior)
+    run = Output(scene, prediction, posterior, posterior)
     kl = PaperELBO(torch.tensor([0.9, 0.1]))(model.frame, run, target).kl
     expected = 0.4 * torch.tensor(0.4 / 0.9).log() + 0.6 * torch.tensor(0.6 / 0.1).log()
     assert_close(kl, expected / 2)
+
+
+def test_training_relations_are_samples_of_eq_2():
+    objective, logits = DNRI(4, 3, **PAPER).elbo, torch.randn(50, 3)
+    torch.manual_seed(1)
+    gumbel = -torch.empty_like(logits).exponential_().log()
+    torch.manual_seed(1)
+    assert_close(objective.relation_weights(logits), ((logits + gumbel) / 0.5).softmax(-1))
+
+
+def test_in_evaluation_they_are_one_hot_and_as_frequent_as_the_posterior_says():
+    posterior = torch.tensor([0.6, 0.3, 0.1])
+    weights = DNRI(4, 3, **PAPER).elbo.eval().relation_weights(posterior.log().expand(20_000, 3))
+    assert_close(weights.amax(-1), torch.ones(20_000))
+    assert_close(weights.mean(0), posterior, atol=0.01, rtol=0)
+
+
+def test_the_decoder_is_trained_on_those_samples_and_nri_on_one_per_window():
+    x, given = walks().float(), []
+    for model in DNRI(4, **PAPER), NRI(4, **PAPER):
+        model.decoder.register_forward_pre_hook(lambda _, inputs: given.append(inputs[1].weights))
+        for _ in range(2):
+            model(x[:, :6])
+    dynamic, dynamic_again, static, static_again = given
+    assert not torch.allclose(dynamic, dynamic_again) and not torch.allclose(static, static_again)
+    assert dynamic.diff(dim=1).any() and not static.diff(dim=1).any()

@@ -1,12 +1,12 @@
 import pytest
 import torch
+from _protocols import ArrivalProtocol
 from torch.testing import assert_close
 
 from memmods import evaluate
 from memmods.data import Trajectories
 from memmods.models import SingleLSTM, constant_velocity
 from memmods.training import score_relations
-from memmods.training.protocols import ArrivalProtocol
 from tests.models.kinds import stirred, walks
 
 

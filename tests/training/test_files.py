@@ -15,7 +15,7 @@ ALL = KINDS | {
 @pytest.mark.parametrize("kind", ALL)
 def test_a_loaded_model_is_the_saved_one(kind, tmp_path):
     model, x = stirred(ALL[kind]()), walks()
-    model.direct = not model.settings.paper
+    model.direct = model.decoder.has_outlook
     save(model, tmp_path / "new" / "model.pt")
     loaded = load(tmp_path / "new" / "model.pt")
     assert type(loaded) is type(model)

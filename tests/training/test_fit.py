@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from memmods import DNRI, data, evaluate, fit, load
 from memmods.data import Trajectories
 from memmods.models import constant_velocity
-from memmods.training import recipes, run, score_relations
+from memmods.training import policies, run, score_relations
 from memmods.training.batches import Batches
 from tests.models.kinds import KINDS, walks
 
@@ -52,11 +52,12 @@ def test_a_short_fit_tells_like_charges_from_unlike():
 def test_the_best_validation_weights_are_kept(kind, scenes, monkeypatch):
     errors, seen = iter([3, 1, float("nan"), 2, 5]), []
 
-    def scripted(model, valid, schedule):
+    def scripted(model):
         seen.append([parameter.clone() for parameter in model.parameters()])
         return next(errors)
 
-    monkeypatch.setattr(recipes, "validation_error", scripted)
+    for policy in policies.POLICIES.values():
+        monkeypatch.setattr(policy, "validation", lambda model, *_: lambda: scripted(model))
     model, history = trained(kind, scenes)
     assert history.best_step == 4
     assert_close(list(model.parameters()), seen[1], rtol=0, atol=0)

@@ -1,0 +1,84 @@
+"""What a backend is asked, and what it answers."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from memmods.ops import RULES, Addressing, PoolState
+from memmods.ops.recurrence import Carry, Inputs, Step, unroll
+
+
+class Call(NamedTuple):
+    """A run of a layer over projected inputs: the arguments of ``unroll``, and the layer's weights.
+
+    If the controller is the built-in LSTM or GRU, ``weights`` holds its ``CellWeights`` and then
+    the heads' weight and bias.
+    """
+
+    step: Step
+    carry: Carry
+    inputs: Inputs
+    initial: Callable[[], PoolState]
+    trace: bool
+    weights: tuple[Tensor | None, ...] | None
+
+
+class Backend:
+    """The reference, which runs every call."""
+
+    name = "reference"
+
+    def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
+        """What ``unroll`` returns."""
+        return unroll(call.step, call.carry, call.inputs, call.initial, call.trace)
+
+
+class Kernel(Backend, ABC):
+    """A backend that runs only some calls.
+
+    Attributes:
+        rules: The addressing rules that it implements. A subclass of one is another rule.
+    """
+
+    rules: tuple[type[Addressing], ...]
+
+    def why_not(self, call: Call) -> str | None:
+        """Why this backend cannot run the call, or None if it can."""
+        if os.environ.get("MEMMODS_KERNELS") == "0":
+            return "MEMMODS_KERNELS=0 turns all kernels off"
+        if type(call.step.addressing) not in self.rules:
+            return f"it has no kernel for {type(call.step.addressing).__name__}"
+        if call.trace:
+            return "it does not keep the weights that a trace shows"
+        if call.carry.memory.write_weights.numel() == 0:
+            return "the batch is empty"
+        return self.limitation(call)
+
+    @abstractmethod
+    def limitation(self, call: Call) -> str | None:
+        """A reason that is particular to this backend."""
+
+
+class RuleOptions(NamedTuple):
+    """A built-in rule as plain values, which can key a cache or be passed to a custom operator."""
+
+    name: str
+    key_strength: bool
+    conflict_normalisation: bool
+
+    @staticmethod
+    def of(addressing: Any, conflict_normalisation: bool) -> "RuleOptions":
+        return RuleOptions(addressing.name, addressing.key_strength, conflict_normalisation)
+
+    def reference(self) -> tuple[Addressing, bool]:
+        """The inverse of :meth:`of`."""
+        return RULES[self.name](self.key_strength), self.conflict_normalisation
+
+    def columns(self, slot_size: int, read_heads: int) -> dict[str, int]:
+        """The first column of each part of the interface vector, and its ``"width"``."""
+        widths = self.reference()[0].widths(slot_size, read_heads)
+        return dict(zip([*widths, "width"], accumulate(widths.values(), initial=0), strict=True))

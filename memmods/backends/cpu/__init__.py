@@ -1,0 +1,62 @@
+"""Fused Numba kernels for the CPU. Numba is imported at their first use.
+
+``autograd`` is the PyTorch side, and ``launch`` starts the two kernels of ``loops``. Those are
+built from ``access``, ``access_backward`` and ``cells``, on the vector operations of ``simd``.
+"""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from memmods.backends.base import Call, Kernel
+from memmods.backends.cpu.autograd import fused_access, fused_unroll
+from memmods.backends.modes import plain, transformed
+from memmods.ops import AllocatingAddressing, PaperAddressing
+from memmods.ops.recurrence import Carry, autocasting
+
+INSTALLED = find_spec("numba") is not None
+
+
+class NumbaStep(Kernel):
+    """Fuses each access to the pool. PyTorch runs the controller, the heads and the loop."""
+
+    name = "numba step"
+    rules = AllocatingAddressing, PaperAddressing
+
+    def limitation(self, call: Call) -> str | None:
+        if not INSTALLED:
+            return "Numba is not installed; install the extra 'fast'"
+        if transformed():
+            return "torch.compile, an export or a transform must see every operator"
+        if not plain(*call.carry.memory, call.carry.hidden, call.carry.cell):
+            return "the state is not made of plain float32 tensors on the CPU"
+        return None
+
+    def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
+        return super().run(call._replace(step=call.step._replace(access=fused_access)))
+
+
+class NumbaSequence(NumbaStep):
+    """Fuses the whole loop over time, with the built-in LSTM or GRU and the heads."""
+
+    name = "numba sequence"
+
+    def limitation(self, call: Call) -> str | None:
+        if reason := super().limitation(call):
+            return reason
+        if call.weights is None:
+            return "the controller is not the built-in LSTM or GRU"
+        if call.inputs.reset is not None:
+            return "it does not apply reset="
+        if autocasting(call.inputs.x) or not plain(call.inputs.x, *call.weights):
+            return "autocast is on, or the input and weights are not plain float32 tensors"
+        (steps, rows, _), size = call.inputs.x.shape, call.carry.hidden.shape[1]
+        if size > 256 and steps < 4 and rows < size // 2:
+            return "the call is too short to repay packing such wide weights"
+        if rows > 256 and 2 * len(call.carry.memory.pool) <= torch.get_num_threads():
+            return "it gives a pool one thread, and there are too few pools to use the others"
+        return None
+
+    def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
+        return fused_unroll(call)

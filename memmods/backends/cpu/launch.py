@@ -1,0 +1,107 @@
+"""Compile a kernel once per installation, and run it over a batch of pools."""
+
+import functools
+import hashlib
+import logging
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from memmods import ops
+from memmods.backends.base import RuleOptions
+from memmods.backends.cpu.config import WORK_ROWS, WORK_TABLES, config_fields
+from memmods.backends.cpu.simd import LANES, PANEL, vectors
+
+GROUP_ROWS = 48
+"""Rows that go through all steps together: enough for a good product, few enough to cache."""
+
+THREAD_WORK = 4_000_000
+"""Multiply-adds that repay starting a thread."""
+
+
+def state_shape(pool: Tensor, read_weights: Tensor) -> tuple[int, int, int]:
+    """The shape of one pool's state, as the module ``state`` lays it out."""
+    _, writers, heads, slots = read_weights.shape
+    return pool.shape[2] + 1 + writers * (heads + 1), vectors(slots), LANES
+
+
+def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequence[Tensor]) -> None:
+    """Run a kernel of ``loops``. All tensors are contiguous float32, and a carry comes last."""
+    x, _, read_weight, hidden_weight, _, head_weight, _ = inputs
+    pool, _, _, read_weights, *_ = rest[-1]
+    (pools, writers, heads, slots), size = read_weights.shape, pool.shape[2]
+    kernel, config, tensors = (
+        compiled(name),
+        config_fields(rule, slots, size, heads),
+        (inputs, *rest),
+    )
+    state, group = state_shape(pool, read_weights), min(pools, -(-GROUP_ROWS // writers))
+    weights = [weight.shape for weight in (read_weight, hidden_weight, head_weight)]
+    shapes = [
+        (WORK_TABLES, size, *state[1:]),
+        (WORK_ROWS, *state[1:]),
+        (3, (vectors(head_weight.shape[0] or x.shape[2]) + 1) * LANES),
+        (group, *state),
+        (2, group * writers, hidden_weight.shape[0]),
+        *(
+            (-(-columns // PANEL), inner, 2, LANES)
+            for columns, inner in (w if name == "forward" else reversed(w) for w in weights)
+        ),
+    ]
+
+    def run(start: int, stop: int) -> None:
+        scratch = [x.new_empty(part) for part in shapes]
+        # Sharp addresses are full of subnormal numbers, which are slow on x86.
+        flushing = sys.float_info.min / 2 == 0
+        torch.set_flush_denormal(True)
+        try:
+            kernel(config, start, stop, *map(_described, (scratch, *tensors)))
+        finally:
+            torch.set_flush_denormal(flushing)
+
+    work = x.shape[0] * x.shape[1] * (hidden_weight.numel() + 16 * slots * size)
+    threads = max(1, min(torch.get_num_threads(), pools, work // THREAD_WORK))
+    if threads == 1:
+        return run(0, pools)
+    bounds = [pools * thread // threads for thread in range(threads + 1)]
+    with ThreadPoolExecutor(threads) as executor:
+        list(executor.map(run, bounds[:-1], bounds[1:]))
+
+
+def _described(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
+    return tuple([(tensor.data_ptr(), *tensor.shape) for tensor in tensors])
+
+
+@functools.cache
+def compiled(name: str) -> Any:
+    """The function of ``loops`` with this name, which Numba compiles or loads at its first call."""
+    import numba
+
+    from memmods.backends.cpu import loops
+
+    # Numba names its cache after the function, and watches only the file that defines it.
+    function: Any = getattr(loops, name)
+    function.__qualname__ = f"{name}_{source_digest()}"
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        kernel = numba.njit(function, cache=True, **options)
+    except RuntimeError:  # no folder can be written to
+        kernel = numba.njit(function, **options)
+    folder = kernel.stats.cache_path
+    if folder is None or not any(Path(folder).glob(f"*{function.__qualname__}*.nbc")):
+        logging.getLogger("memmods").warning(
+            "memmods is compiling its %s kernel, which takes some seconds, once", name
+        )
+    return kernel
+
+
+def source_digest() -> str:
+    """A hash of this package and of the reference, whose constants the kernels take in."""
+    folders = Path(__file__).parent, Path(ops.__file__).parent
+    sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]

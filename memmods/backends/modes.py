@@ -1,0 +1,71 @@
+"""What PyTorch is doing around a call, and the backward pass for when that rules a kernel out."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def needs_plain_ops() -> bool:
+    """Whether export, a tracer, ``torch.func`` or forward-mode AD rules out even a custom op."""
+    return (
+        torch.compiler.is_exporting()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+def transformed() -> bool:
+    """Whether one of those, ``torch.compile`` or a dispatch mode must see every op."""
+    return (
+        torch.compiler.is_compiling()
+        or needs_plain_ops()
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
+def plain(*tensors: Tensor | None) -> bool:
+    """Whether these are float32 CPU tensors whose memory a kernel may read directly."""
+    return not transformed() and all(
+        tensor is None
+        or (
+            type(tensor) in (Tensor, torch.nn.Parameter)
+            and tensor.is_cpu
+            and tensor.dtype is torch.float32
+            and torch._C._has_storage(tensor)
+        )
+        for tensor in tensors
+    )
+
+
+def needs_reference(grads: Sequence[Tensor]) -> bool:
+    """Whether this backward pass is itself being differentiated or batched."""
+    return (
+        torch.is_grad_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or any(torch._C._functorch.is_legacy_batchedtensor(grad) for grad in grads)
+    )
+
+
+def reference_gradients(
+    function: Callable[..., Sequence[Tensor]],
+    inputs: Sequence[Tensor | None],
+    grads: Sequence[Tensor],
+) -> list[Tensor | None]:
+    """The gradients of the inputs through ``function``, in a form that autograd can follow."""
+    higher_order = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep the paths between inputs, such as from weights to state, out of the result.
+        aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        pairs = zip(function(*aliases), grads, strict=True)
+        outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+    wanted = {
+        i: alias for i, alias in enumerate(aliases) if alias is not None and alias.requires_grad
+    }
+    found = torch.autograd.grad(
+        outputs, list(wanted.values()), grads, create_graph=higher_order, allow_unused=True
+    )
+    by_position = dict(zip(wanted, found, strict=True))
+    return [by_position.get(i) for i in range(len(inputs))]

@@ -1,0 +1,140 @@
+"""Readers of published recordings of people and traffic.
+
+They are the ETH (Pellegrini et al. 2009) and UCY (Lerner et al. 2007) pedestrians, basketball plays
+in the layout of Zhan et al. (2019), and the inD road users (Bock et al. 2020).
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from einops import rearrange
+
+from memmods.data.files import require
+from memmods.data.own_tracks import read_tracks
+from memmods.data.tables.columns import Columns
+from memmods.data.tracks import Tracks
+from memmods.data.trajectories import Splits, Trajectories, concatenate, with_velocities
+
+_PLACES = {
+    "biwi_eth.txt": "eth",
+    "biwi_hotel.txt": "hotel",
+    "crowds_zara01.txt": "zara1",
+    "crowds_zara02.txt": "zara2",
+    "crowds_zara03.txt": None,
+    "students001.txt": "univ",
+    "students003.txt": "univ",
+    "uni_examples.txt": None,
+}
+_PEDESTRIANS_ADVICE = (
+    "copy the eight files of 'frame id x y' lines from experiments/pedestrians/raw/raw/all_data "
+    "in github.com/StanfordASL/Trajectron-plus-plus"
+)
+
+
+def eth_ucy(folder: str | Path, held_out: str) -> Splits:
+    """Read windows of 20 frames at stride 1, with one place held out for testing.
+
+    The last fifth in time of every other recording validates, and no window crosses that cut.
+    Velocity is the change from the previous frame, so a pedestrian's first frame is masked.
+
+    Args:
+        folder: Holds ``biwi_eth.txt`` and the seven other recordings.
+        held_out: ``"eth"``, ``"hotel"``, ``"univ"``, ``"zara1"`` or ``"zara2"``.
+
+    Shapes:
+        - each split: ``(windows, 20, pedestrians in the fullest, 4)``, masked
+    """
+    places = sorted(set(filter(None, _PLACES.values())))
+    if held_out not in places:
+        raise ValueError(f"expected held_out among {places}, got {held_out!r}; choose one of them")
+    train, valid, test = [], [], []
+    for path in require(folder, _PLACES, _PEDESTRIANS_ADVICE):
+        tracks = read_tracks(path, names=["frame", "id", "x", "y"])
+        x, mask = tracks.x[:, 1:].float(), tracks.mask[:, 1:]
+        cut = x.shape[1] * 4 // 5
+        if _PLACES[path.name] == held_out:
+            test.append(Trajectories(x, mask).windows(20, 1))
+        else:
+            train.append(Trajectories(x[:, :cut], mask[:, :cut]).windows(20, 1))
+            valid.append(Trajectories(x[:, cut:], mask[:, cut:]).windows(20, 1))
+    return Splits(*map(concatenate, (train, valid, test)))
+
+
+_PAPERS_PLAYS, _PAPERS_VALID = 107_146, 27_690
+_PLAYS_ADVICE = (
+    "the plays need a licence: see github.com/ezhan94/multiagent-programmatic-supervision. "
+    "Save them as train.npz and test.npz, each with an array 'data' of shape (plays, 50, 22): "
+    "x and y of the ball, five attackers and five defenders"
+)
+
+
+def basketball(folder: str | Path) -> Splits:
+    """Read the five attackers of each play from ``train.npz`` and ``test.npz``.
+
+    The last plays of ``train.npz`` validate: 27,690 of the papers' 107,146, or a fifth of any
+    other number. Velocity is the change from the previous frame, so 50 frames become 49.
+
+    Shapes:
+        - in each file, ``data``: ``(plays, 50, 22)``; x and y of the ball, attackers, defenders
+        - each split: ``(plays, 49, 5, 4)``
+    """
+    train, test = map(_attackers, require(folder, ["train.npz", "test.npz"], _PLAYS_ADVICE))
+    cut = _PAPERS_PLAYS - _PAPERS_VALID if len(train) == _PAPERS_PLAYS else len(train) * 4 // 5
+    return Splits(train[:cut], train[cut:], test)
+
+
+def _attackers(path: Path) -> Trajectories:
+    with np.load(path, allow_pickle=False) as arrays:
+        if "data" not in arrays:
+            raise ValueError(
+                f"{path}: expected an array named 'data', got {arrays.files}; "
+                "save the plays with numpy.savez(path, data=plays)"
+            )
+        plays = arrays["data"]
+    if plays.ndim != 3 or plays.shape[-1] != 22:
+        raise ValueError(
+            f"{path}: expected data of shape (plays, frames, 22), got {plays.shape}; "
+            "give x and y of the ball, five attackers and five defenders"
+        )
+    positions = rearrange(plays[..., 2:12], "scene time (entity xy) -> scene time entity xy", xy=2)
+    return Trajectories(with_velocities(positions.astype(np.float32)))
+
+
+_IND_COLUMNS = Columns("frame", "trackId", None, ["xCenter", "yCenter"], ["xVelocity", "yVelocity"])
+_IND_EVERY = 10
+
+
+def ind(folder: str | Path, window: int = 100) -> Splits:
+    """Read every 10th frame of each ``NN_tracks.csv``, in windows that do not overlap.
+
+    The 33 recordings split 19 / 7 / 7 in file-name order, and any other number in proportion.
+    Windows count back from a recording's end, so its first is padded at the start. Frames are
+    0.4 s apart; positions are in metres and velocities in metres per second.
+
+    Shapes:
+        - each split: ``(windows, window, road users in the fullest, 4)``, masked
+    """
+    paths = sorted(Path(folder).expanduser().glob("[0-9]*_tracks.csv"))
+    if len(paths) < 3:
+        raise FileNotFoundError(
+            f"expected 3 or more recordings in {folder}, got {len(paths)}; inD needs a licence: "
+            "request it at levelxdata.com/ind-dataset, and pass its folder 'data', which holds "
+            "00_tracks.csv to 32_tracks.csv"
+        )
+    recordings = [_recording(path, window) for path in paths]
+    held = round(len(paths) * 7 / 33)
+    parts = recordings[: -2 * held], recordings[-2 * held : -held], recordings[-held:]
+    return Splits(*map(concatenate, parts))
+
+
+def _recording(path: Path, window: int) -> Trajectories:
+    from memmods.data.tables.observations import read_observations
+
+    table = read_observations(path, _IND_COLUMNS, step=1)
+    kept = table.frame % _IND_EVERY == 0
+    scene, entity, frame = table.scene[kept], table.entity[kept], table.frame[kept] // _IND_EVERY
+    tracks = Tracks(
+        replace(table, scene=scene, entity=entity, frame=frame, x=table.x[kept]), window
+    )
+    return Trajectories(tracks.x.float(), tracks.mask)

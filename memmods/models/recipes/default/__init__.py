@@ -1,0 +1,141 @@
+"""Our recipe: relative coordinates, forces that add, an outlook, and learned variances."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from memmods.checks import check_choice, check_count
+from memmods.data import FeatureLayout
+from memmods.graph import RelativeFrame, Scene
+from memmods.graph.blocks import EntityLSTM, mlp
+from memmods.graph.encoder import EdgeEncoder
+from memmods.graph.relative import SYMMETRIES
+from memmods.memory import PerEntityMemory, SharedAddressedMemory
+from memmods.models.decoder import Decoder
+from memmods.models.objective import Objective
+from memmods.models.recipes.base import Recipe
+from memmods.models.recipes.default.elbo import (
+    HUBER_THRESHOLDS,
+    ForceELBO,
+    LearnedVarianceELBO,
+    LongRangeELBO,
+)
+from memmods.models.recipes.default.forces import ForceDecoder
+from memmods.models.recipes.default.outlook import Outlook
+from memmods.models.relations import (
+    DynamicRelations,
+    MemoryRelations,
+    RelationSource,
+    StaticRelations,
+)
+
+
+@dataclass
+class DefaultRecipe(Recipe):
+    """The most accurate architecture and loss that we know."""
+
+    name = "default"
+    frame_type = RelativeFrame
+
+    hidden_size: int = 64
+    edge_size: int = 32
+    relation_size: int = 32
+    relation_pool: tuple[int, int] = (16, 8)
+    entity_pool: tuple[int, int] = (16, 8)
+    velocities: bool | None = None
+    symmetries: Sequence[str] = ()
+    identities: int = 0
+    stride: int = 1
+    horizon: int = 25
+    outlook_loss: str = "squared"
+    long_range: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.identities = check_count("identities", self.identities, least=0)
+        self.stride = check_count("stride", self.stride)
+        self.horizon = check_count("horizon", self.horizon, least=self.stride)
+        check_choice("outlook_loss", self.outlook_loss, HUBER_THRESHOLDS)
+        check_choice("long_range", self.long_range, [False, True])
+        self.long_range = bool(self.long_range)
+        self.velocities = FeatureLayout.of(self.features, self.velocities).velocities
+        stated = self.symmetries
+        self.symmetries = (stated,) if isinstance(stated, str) else tuple(stated)
+        for symmetry in self.symmetries:
+            check_choice("each symmetry", symmetry, SYMMETRIES)
+
+    def build_frame(self) -> RelativeFrame:
+        facts = self.symmetries, self.identities, self.stride, self.horizon
+        return RelativeFrame(self.features, bool(self.velocities), *facts)
+
+    def build_dynamic_relations(self, frame: RelativeFrame, memory: bool) -> RelationSource:
+        size, (slots, slot_size) = self.relation_size, self.relation_pool
+        recurrence = (
+            SharedAddressedMemory(self.edge_size, size, slots=slots, slot_size=slot_size)
+            if memory
+            else EntityLSTM(self.edge_size, size)
+        )
+        return (MemoryRelations if memory else DynamicRelations)(
+            encoder=self._encoder(frame),
+            recurrence=recurrence,
+            reverse=EntityLSTM(self.edge_size, size, reverse=True),
+            prior_head=self._head(size, size),
+            posterior_head=self._head(2 * size, size),
+        )
+
+    def build_static_relations(self, frame: RelativeFrame, window: int) -> StaticRelations:
+        summary = MeanSummary(self._encoder(frame))
+        uniform = torch.full((self.edge_types,), 1 / self.edge_types)
+        return StaticRelations(summary, self._head(self.edge_size, self.edge_size), uniform)
+
+    def build_decoder(self, frame: RelativeFrame, source: RelationSource, memory: bool) -> Decoder:
+        size, (slots, slot_size) = self.hidden_size, self.entity_pool
+        recurrence = (
+            PerEntityMemory(size, size, slots=slots, slot_size=slot_size, controller="lstm")
+            if memory
+            else EntityLSTM(size, size)
+        )
+        outlook = Outlook(frame, size, source.context_size, self.horizon)
+        return ForceDecoder(
+            frame, recurrence, outlook, size, self.edge_size, self.edge_types, self.long_range
+        )
+
+    def build_objective(
+        self, frame: RelativeFrame, source: RelationSource, decoder: Decoder
+    ) -> Objective:
+        if not isinstance(decoder, ForceDecoder):  # the user's own
+            return LearnedVarianceELBO(frame)
+        kind = LongRangeELBO if self.long_range else ForceELBO
+        return kind(frame, self.horizon, self.outlook_loss)
+
+    def _encoder(self, frame: RelativeFrame) -> EdgeEncoder:
+        def tail(size: int) -> nn.Module:  # unlike batch norm, it lets no row or frame leak
+            return nn.Sequential(nn.LayerNorm(size), nn.SiLU())
+
+        return EdgeEncoder(frame.node_size, frame.edge_size, self.edge_size, tail)
+
+    def _head(self, input_size: int, size: int) -> nn.Module:
+        if not self.long_range:
+            return mlp(input_size, size, self.edge_types, activation=nn.SiLU)
+        related = mlp(input_size, size, self.edge_types - 1, activation=nn.SiLU)
+        return nn.Sequential(related, nn.ConstantPad1d((1, 0), -1e4))  # rules "no relation" out
+
+
+class MeanSummary(nn.Module):
+    """The static encoder: the mean of each edge's embeddings so far, at any length."""
+
+    def __init__(self, encoder: EdgeEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, scene: Scene, state: Any, last_only: bool) -> tuple[Tensor, Any]:
+        edges = self.encoder(scene.nodes, scene.edges, scene.edge_mask)
+        edges = nn.functional.pad(edges, (0, 1), value=1)
+        if scene.edge_mask is not None:
+            edges = edges * scene.edge_mask.unsqueeze(-1)
+        totals = edges.cumsum(1) + (0 if state is None else state)
+        totals = totals[:, -1 if last_only else 0 :]
+        return totals[..., :-1] / totals[..., -1:].clamp(min=1), totals[:, -1:]

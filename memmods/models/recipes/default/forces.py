@@ -1,0 +1,135 @@
+"""The default decoder: relations add forces, and an outlook guesses many frames at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from memmods.backends.linear import Linear
+from memmods.graph.blocks import VectorHead
+from memmods.graph.frames import Scene
+from memmods.graph.relative import RelativeFrame
+from memmods.models.decoder import Decoder, Edges, Prediction
+from memmods.models.recipes.default.outlook import Outlook
+
+DIRECTION_SCALE = 0.07  # slows the learning of a long-range force's direction
+LOG_RANGE = 5  # bounds the logarithm of its size
+
+
+@dataclass
+class ForcePrediction(Prediction):
+    """A change, the forces that it sums, and the outlook."""
+
+    forces: Tensor  # (batch, time, receiver, other, type, dimension)
+    outlook: Tensor  # as ``change``, but for ``horizon`` frames
+    noise: Tensor  # (batch, time, entity, 1), added to the log variance of a long-range step
+
+    def last(self, direct: bool) -> Tensor:
+        return (self.outlook if direct else self.change)[:, -1]
+
+    def squared_error(self, change: Tensor, weights: Tensor) -> Tensor:
+        """The mean over all graphs whose edges have the probabilities ``weights``.
+
+        Forces add and edges are independent, so it is the mean's error plus each edge's variance.
+        """
+        mean = (weights.unsqueeze(-1) * self.forces).sum(-2, keepdim=True)
+        variance = (weights * (self.forces - mean).square().sum(-1)).sum((3, 4))
+        return super().squared_error(change, weights) + variance.unsqueeze(-1)
+
+
+class Force(nn.Module):
+    """One type of relation: what a sender tells a receiver, and how it then pushes it.
+
+    Both depend on the pair's geometry alone. Given the entities' states too, a force can stand in
+    for any other, and the types no longer mean anything.
+    """
+
+    def __init__(self, frame: RelativeFrame, size: int, repulsion: float) -> None:
+        super().__init__()
+        self.message = nn.Sequential(Linear(frame.pair_size, size), nn.SiLU())
+        self.hidden = nn.Sequential(Linear(size, size), nn.SiLU())
+        self.push = VectorHead(size, 1, frame.edge_axes, frame.dimensions, not frame.isotropic)
+        nn.init.constant_(self.push.linear.bias[:1], repulsion)
+
+    def forward(self, pair: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:
+        message = self.message(pair)
+        return message, self._push(self.hidden(message), axes)
+
+    def _push(self, hidden: Tensor, axes: Tensor) -> Tensor:
+        return self.push(hidden, axes).squeeze(-2)
+
+
+class LongRangeForce(Force):
+    """A force whose size may span orders of magnitude, so the network gives its logarithm.
+
+    Its direction learns slowly. Otherwise every type turns to follow the strongest forces, before
+    the posterior can tell the types apart.
+    """
+
+    def __init__(self, frame: RelativeFrame, size: int, repulsion: float) -> None:
+        super().__init__(frame, size, 2 * repulsion / DIRECTION_SCALE)
+        self.log_size = Linear(size, 1)
+
+    def _push(self, hidden: Tensor, axes: Tensor) -> Tensor:
+        log_size = LOG_RANGE * (self.log_size(hidden) / LOG_RANGE).tanh()
+        return DIRECTION_SCALE * log_size.exp() * super()._push(hidden, axes)
+
+
+class ForceDecoder(Decoder):
+    """An entity's velocity changes by its own drive plus one force per incoming relation.
+
+    As forces add, the mean and variance of the change under uncertain relations are exact, and
+    training needs no sampling. Messages depend on frames alone, so the recurrence runs in one call.
+    """
+
+    has_outlook = True
+
+    def __init__(
+        self,
+        frame: RelativeFrame,
+        recurrence: nn.Module,
+        outlook: Outlook,
+        size: int,
+        edge_size: int,
+        edge_types: int,
+        long_range: bool,
+    ) -> None:
+        super().__init__()
+        self.recurrence, self.outlook = recurrence, outlook
+        # Types start spread from attraction to repulsion, or they would all learn one mean force.
+        repulsions = torch.linspace(-0.5, 0.5, edge_types + 1, device="cpu")[1:-1].tolist()
+        kind = LongRangeForce if long_range else Force
+        self.forces = nn.ModuleList(kind(frame, edge_size, repulsion) for repulsion in repulsions)
+        self.noise = Linear(size, 1) if long_range else None
+        self.embed = nn.Sequential(
+            Linear(frame.node_size + edge_size, size), nn.LayerNorm(size), nn.SiLU()
+        )
+        self.drive = VectorHead(
+            size, 2 * frame.stride, frame.own_axes, frame.dimensions, not frame.isotropic
+        )
+
+    def forward(self, scene: Scene, edges: Edges, state: Any) -> tuple[Prediction, Any]:
+        sent = [force(scene.geometry.pair, scene.geometry.edge_axes) for force in self.forces]
+        messages, pushes = zip(*sent, strict=True)
+        gates = edges.causal.split(1, -1)[1:]
+        received = [(gate * message).sum(3) for gate, message in zip(gates, messages, strict=True)]
+        nodes = self.embed(torch.cat([scene.nodes, sum(received[1:], received[0])], -1))
+        hidden, state = self.recurrence(nodes, state, mask=scene.mask)
+        hidden = hidden + nodes
+        forces = torch.stack([torch.zeros_like(pushes[0]), *pushes], -2)
+        total = (edges.weights.unsqueeze(-1) * forces).sum((3, 4))
+        drive = self.drive(hidden, scene.geometry.own_axes)
+        residual, dv = drive.chunk(2, -2)
+        residual = residual * scene.geometry.residual_share[: residual.shape[-2]]
+        change = torch.cat([residual, dv + total.unsqueeze(-2)], -1)
+        # The outlook's gradient is far noisier than the relations' own, and would drown it.
+        outlook = self.outlook(
+            scene, hidden, None if edges.context is None else edges.context.detach()
+        )
+        noise = torch.zeros_like(hidden[..., :1]) if self.noise is None else self.noise(hidden)
+        return ForcePrediction(change, forces, outlook, noise), state
+
+    def muon_weights(self) -> list[Tensor]:
+        """The outlook's hidden layers. On the step's own layers, Muon overfits small data."""
+        return self.outlook.hidden_weights()

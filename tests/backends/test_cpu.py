@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import memmods
+from memmods import PerEntityMemory
+from memmods.backends import cpu
+from memmods.backends.cpu import launch
+from memmods.backends.cpu.autograd import fused_access
+from memmods.ops import RULES, PoolState
+from memmods.ops.access import access
+from tests.memory.cases import each_kind, gradients, relative_error
+
+pytestmark = pytest.mark.skipif(not cpu.INSTALLED, reason="needs numba")
+
+
+@settings(max_examples=60)
+@given(
+    sizes=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 70), st.integers(1, 21)),
+    heads=st.integers(1, 3),
+    rule=st.sampled_from(list(RULES.values())),
+    flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+)
+def test_a_step_matches_the_reference_in_every_output_and_gradient(sizes, heads, rule, flags):
+    torch.manual_seed(sum(sizes))
+    (pools, writers, slots, size), (key_strength, normalise, masked) = sizes, flags
+    addressing = rule(key_strength)
+    inputs = [
+        torch.randn(pools, size, slots).mT,  # not contiguous
+        (torch.rand(pools, 1, slots) - 0.2).relu(),
+        torch.randn(pools, writers, heads * size),
+        torch.randn(pools, writers, heads, slots).softmax(-1),
+        torch.randn(pools, writers, slots).softmax(-1),
+        torch.randn(pools, writers, sum(addressing.widths(size, heads).values())),
+    ]
+    present = torch.rand(pools, writers, 1) < 0.6 if masked else None
+
+    def results(step, dtype):
+        leaves = [part.to(dtype).requires_grad_() for part in inputs]
+        state, _ = step(PoolState(*leaves[:5]), leaves[5], present, addressing, normalise)
+        return *state, *gradients(state, leaves)
+
+    expected = results(access, torch.float64)
+    assert max(map(relative_error, results(fused_access, torch.float32), expected)) < 5e-4
+
+
+@each_kind
+@pytest.mark.parametrize("controller", ["lstm", "gru"])
+@pytest.mark.parametrize(("batch", "entities", "hidden"), [(11, 5, 19), (1, 103, 32), (1, 1, 1)])
+def test_a_sequence_matches_the_reference_on_any_threads(
+    kind, controller, batch, entities, hidden, monkeypatch
+):
+    layer = kind(3, hidden, slots=13, slot_size=5, read_heads=2, controller=controller)
+    x = torch.randn(batch, 5, entities, 3, requires_grad=True)
+    mask = torch.rand(batch, 5, entities) < 0.8
+
+    def results():
+        y, state = layer(x, layer(x)[1], mask)
+        with torch.no_grad():
+            inference, last = layer(x, mask=mask)
+        return y, *state, inference, *last, *gradients([y, *state], [x, *layer.parameters()])
+
+    assert layer.explain(x, mask=mask).backend == "numba sequence"
+    alone = results()
+    monkeypatch.setattr(launch, "THREAD_WORK", 1)
+    torch.set_num_threads(3)
+    try:
+        threaded = results()
+    finally:
+        torch.set_num_threads(1)
+    monkeypatch.setenv("MEMMODS_KERNELS", "0")
+    expected = results()
+    for actual in alone, threaded:
+        assert max(map(relative_error, actual, expected)) < 5e-4
+
+
+def test_importing_the_package_leaves_numba_alone():
+    code = "import sys, memmods; assert 'numba' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_only_a_first_compilation_is_announced(tmp_path):
+    PerEntityMemory(4, 8)(torch.randn(1, 1, 4))
+    code = "from memmods.backends.cpu.launch import compiled; compiled('forward')"
+    for more, announced in ({}, False), ({"NUMBA_CACHE_DIR": str(tmp_path)}, True):
+        command = [sys.executable, "-c", code]
+        done = subprocess.run(command, env=os.environ | more, capture_output=True, check=True)
+        assert (b"compiling" in done.stderr) == announced
+
+
+@pytest.mark.parametrize("source", ["ops/pool.py", "backends/cpu/simd/rows.py"])
+def test_a_change_to_any_source_renames_the_cache(source, monkeypatch):
+    before, read = launch.source_digest(), Path.read_bytes
+    edited = Path(memmods.__file__).parent / source
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path == edited))
+    assert launch.source_digest() != before
