@@ -21,7 +21,7 @@ from torch import Tensor
 import memmods
 from memmods.data import Trajectories
 from memmods.models import FCGraph, JointLSTM, RelationalModel, SingleLSTM, constant_velocity
-from memmods.training import History
+from memmods.training import History, local_device
 
 TITLES = {
     "memdnri": "MemDNRI",
@@ -43,7 +43,7 @@ def flags(description: str | None, data: bool = False) -> argparse.ArgumentParse
     add("--model", nargs="+", default=["memdnri"], choices=[*TITLES, "all"], help="one or more")
     add("--recipe", default="default", choices=["default", "paper"])
     add("--seed", nargs="+", type=int, default=[0], help="one or more")
-    add("--device", default="cpu")
+    add("--device", default="cpu", type=local_device)
     add("--out", type=Path, metavar="DIR", help="for model.pt, results.json and the figures")
     add("--steps", type=int, help="optimiser steps, in place of the recipe's schedule")
     add("--validations", type=int, help="how many times to validate, in place of the recipe's")

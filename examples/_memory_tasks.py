@@ -79,15 +79,22 @@ def accuracy(model: nn.Module, task: Task, sequences: int) -> float:
     return ((logits > 0) == bits).float().mean().item()
 
 
+def count(text: str) -> int:
+    """The type of a flag that must be 1 or more."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected 1 or more, got {text}")
+    return int(text)
+
+
 def arguments(description: str, models: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--models", nargs="+", choices=models, help="default: memory beside its rivals"
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, help="training steps")
-    parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--test", type=int, default=1000, help="test sequences")
+    parser.add_argument("--steps", type=count, help="training steps")
+    parser.add_argument("--batch", type=count, default=32)
+    parser.add_argument("--test", type=count, default=1000, help="test sequences")
     return parser
 
 

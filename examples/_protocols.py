@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from einops import rearrange
 from torch import Tensor
+from torch.nn.functional import pad
 
 from memmods.data import Trajectories
+from memmods.data.trajectories import spans, take_frames
 from memmods.models import RelationalModel, Ridge
 from memmods.training import Errors, evaluate, evaluate_arrivals
 
@@ -43,35 +44,32 @@ class Protocol:
         )
 
     def ridge(self, train: Trajectories, valid: Trajectories) -> Forecaster:
-        """Ridge regression over all entities, or over each alone where they come and go."""
+        """Ridge regression, fitted to sliding windows."""
         windows = [part.windows(self.seen + self.steps, 2) for part in (train, valid)]
-        if all(part.mask.all() for part in windows):
-            return Ridge(windows[0].x, windows[1].x, self.seen, self.centred, train.layout)
-        lone = [part.x.transpose(1, 2)[part.mask.all(1)].unsqueeze(2) for part in windows]
-        ridge = Ridge(lone[0], lone[1], self.seen, centred=True, layout=train.layout)
-
-        def each(x: Tensor, steps: int, mask: Tensor) -> Tensor:
-            forecast = ridge(rearrange(x, "scene time entity f -> (scene entity) time 1 f"), steps)
-            return rearrange(
-                forecast, "(scene entity) time 1 f -> scene time entity f", scene=len(x)
-            )
-
-        return each
+        return Ridge(*windows, self.seen, self.centred)
 
 
+@dataclass
 class ArrivalProtocol(Protocol):
-    """Forecast every entity after its own first frames, while others come and go."""
+    """Forecast every entity after its own first frames, while others come and go.
+
+    Attributes:
+        range_per_feature: Scale each feature to [-1, 1] on its own, as dNRI does for inD.
+    """
+
+    range_per_feature: bool = False
 
     def score(self, model: Forecaster, train: Trajectories) -> Errors:
+        low, high = train.x[train.mask].aminmax(dim=0)
+        units = (high - low).where(high > low, 2) / 2 if self.range_per_feature else train
         if isinstance(model, RelationalModel):
-            return evaluate_arrivals(model, self.test, self.seen, self.steps, units=train)
-        return evaluate(model, self._from_arrival(), self.seen, self.steps, units=train)
+            return evaluate_arrivals(model, self.test, self.seen, self.steps, units=units)
+        return evaluate(model, self._from_arrival(), self.seen, self.steps, units=units)
 
     def _from_arrival(self) -> Trajectories:
         """Each entity as a scene of its own, which starts as it arrives."""
         length, appears = self.seen + self.steps, self.test.mask.any(1)
-        x = torch.nn.functional.pad(self.test.x.transpose(1, 2)[appears], (0, 0, 0, length))
-        mask = torch.nn.functional.pad(self.test.mask.mT[appears], (0, length))
-        frames = mask.to(torch.uint8).argmax(1, keepdim=True) + torch.arange(length)
-        rows = torch.arange(len(x)).unsqueeze(1)
-        return self.test.like(x[rows, frames].unsqueeze(2), mask[rows, frames].unsqueeze(2))
+        x = pad(self.test.x.transpose(1, 2)[appears].unsqueeze(2), (0, 0, 0, 0, 0, length))
+        mask = pad(self.test.mask.mT[appears].unsqueeze(2), (0, 0, 0, length))
+        frames = spans(mask)[0].unsqueeze(1) + torch.arange(length, device=x.device)
+        return self.test.like(take_frames(x, frames), take_frames(mask, frames))

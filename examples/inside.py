@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from _memory_tasks import BITS, train
+from _memory_tasks import BITS, count, train
 from recall import FEATURES, KEY_BITS, recall
 
 from memmods import PerEntityMemory, plots
@@ -19,7 +19,7 @@ PAIRS = 6
 def main(argv: list[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=500, help="training steps")
+    parser.add_argument("--steps", type=count, default=500, help="training steps")
     parser.add_argument("--out", type=Path, default=Path("runs/inside"))
     options = parser.parse_args(argv)
 

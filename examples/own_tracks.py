@@ -8,6 +8,7 @@ import torch
 import memmods
 from memmods import data, plots
 from memmods.models import constant_velocity
+from memmods.training import local_device
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("file", type=Path, help="one row per time and id, with coordinates")
@@ -20,7 +21,7 @@ parser.add_argument("--ahead", type=int, default=12, help="frames to forecast")
 parser.add_argument("--symmetries", nargs="*", default=[], choices=["translation", "isotropy"])
 parser.add_argument("--steps", type=int, help="optimiser steps")
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--device", default="cpu")
+parser.add_argument("--device", default="cpu", type=local_device)
 parser.add_argument("--out", type=Path, metavar="DIR", help="by default, runs/ and the file's name")
 args = parser.parse_args()
 out = args.out or Path("runs", args.file.stem)
@@ -41,8 +42,8 @@ split = min(int(0.8 * len(usable)), len(usable) - 1)
 train, valid = usable[:split], usable[split:]
 
 torch.manual_seed(args.seed)
-model = memmods.MemDNRI(tracks.x.shape[-1], symmetries=args.symmetries, horizon=args.ahead)
-model.to(args.device)
+options = {"velocities": True, "symmetries": args.symmetries, "horizon": args.ahead}
+model = memmods.MemDNRI(tracks.x.shape[-1], device=args.device, **options)
 memmods.fit(
     model, train, valid, seen=args.seen, steps=args.steps, seed=args.seed, folder=out / "run"
 )
@@ -52,7 +53,7 @@ for name, forecaster in [("MemDNRI", model), ("constant velocity", constant_velo
     print(f"{name}: mean displacement error {distance.nanmean():.4g} on the validation windows")
 
 recent = tracks.last(args.seen)
-x, mask = recent.x.to(args.device), recent.mask.to(args.device)
+x, mask = recent.x.numpy(), recent.mask.numpy()  # a model moves arrays to its own device
 forecast = model.forecast(x, args.ahead, mask)
 recent.to_table(forecast.trajectory).to_csv(out / "forecast.csv", index=False)
 
@@ -64,7 +65,7 @@ plots.trajectories(
     forecast.trajectory[:1, :, : len(ids), : x.shape[-1] // 2],
     mask=mask,
 ).savefig(out / "forecast.png")
-related = 1 - model.relations(x, mask)[0, ..., 0]
+related = 1 - model.relations(x, mask)[0, ..., 0].cpu().numpy()
 together = (mask[0, :, :, None] & mask[0, :, None, :]).sum(0)
 plots.influence(related.sum(0) / together, ids, title="Who influences whom").savefig(
     out / "influence.png"

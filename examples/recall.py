@@ -9,7 +9,7 @@ Training never holds a pause between the pairs and the questions. One of the tes
 from functools import partial
 
 import torch
-from _memory_tasks import BITS, arguments, compare, random_bits, rival
+from _memory_tasks import BITS, arguments, compare, count, random_bits, rival
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -36,7 +36,7 @@ def recall(batch: int, writers: int, pairs: int, gap: int = 0) -> tuple[Tensor, 
 
 def main() -> None:
     parser = arguments(__doc__, ["memory", "lstm", "unnormalised", "paper", "printed"])
-    parser.add_argument("--writers", type=int, default=1)
+    parser.add_argument("--writers", type=count, default=1)
     parser.add_argument("--gap", type=int, default=200)
     options = parser.parse_args()
     alone = options.writers == 1

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import onnxruntime
 import torch
+from _memory_tasks import count
 from tabulate import tabulate
 from torch import Tensor, nn
 
@@ -104,7 +105,7 @@ def stream(run: Callable, frames: list[tuple], state: tuple) -> tuple[Tensor, in
 def main(argv: list[str] | None = None) -> list[dict]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the frames")
-    parser.add_argument("--steps", type=int, default=100, help="frames in a stream")
+    parser.add_argument("--steps", type=count, default=100, help="frames in a stream")
     parser.add_argument("--out", type=Path, default=Path("runs/serving"))
     options, rows = parser.parse_args(argv), []
     options.out.mkdir(parents=True, exist_ok=True)

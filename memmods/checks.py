@@ -56,3 +56,14 @@ def entity_mask(name: str, mask: Tensor, x: Tensor) -> Tensor:
     """The checked mask of ``x``, ``(batch, time, entities, features)``, with a flag per entity."""
     check_mask(name, mask, x)
     return mask if mask.dim() == 3 else mask.unsqueeze(2).expand(x.shape[:3])
+
+
+def check_finite(x: Tensor, mask: Tensor) -> None:
+    """No present entity has a NaN or an infinity, which would spread to its whole scene."""
+    bad = ~x.isfinite() & mask.unsqueeze(-1)
+    if bad.any():
+        where = bad.nonzero()[0].tolist()
+        raise ValueError(
+            f"expected finite values where an entity is present, got {x[*where].item()} at "
+            f"x{where}; correct the value, or pass mask= with False there"
+        )

@@ -8,21 +8,22 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from memmods.ops import RULES, Addressing, PoolState
+from memmods.backends.modes import unmodified
+from memmods.ops import RULES, Addressing
 from memmods.ops.recurrence import Carry, Inputs, Step, unroll
 
 
 class Call(NamedTuple):
     """A run of a layer over projected inputs: the arguments of ``unroll``, and the layer's weights.
 
-    If the controller is the built-in LSTM or GRU, ``weights`` holds its ``CellWeights`` and then
-    the heads' weight and bias.
+    ``weights`` holds the ``CellWeights`` and then the heads' weight and bias, if those are all that
+    the controller and the heads compute with.
     """
 
     step: Step
     carry: Carry
     inputs: Inputs
-    initial: Callable[[], PoolState]
+    initial: Callable[[], Carry]
     trace: bool
     weights: tuple[Tensor | None, ...] | None
 
@@ -52,6 +53,8 @@ class Kernel(Backend, ABC):
             return "MEMMODS_KERNELS=0 turns all kernels off"
         if type(call.step.addressing) not in self.rules:
             return f"it has no kernel for {type(call.step.addressing).__name__}"
+        if not unmodified(call.step.addressing, *self.rules):
+            return "the addressing rule has a hook"
         if call.trace:
             return "it does not keep the weights that a trace shows"
         if call.carry.memory.write_weights.numel() == 0:

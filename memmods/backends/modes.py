@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.nn.modules import module as registry
 
 
 def needs_plain_ops() -> bool:
@@ -26,6 +27,11 @@ def transformed() -> bool:
     )
 
 
+def readable(x: Tensor) -> bool:
+    """Whether Python may branch on the values of ``x``."""
+    return not (x.is_meta or torch.compiler.is_compiling() or needs_plain_ops())
+
+
 def plain(*tensors: Tensor | None) -> bool:
     """Whether these are float32 CPU tensors whose memory a kernel may read directly."""
     return not transformed() and all(
@@ -37,6 +43,24 @@ def plain(*tensors: Tensor | None) -> bool:
             and torch._C._has_storage(tensor)
         )
         for tensor in tensors
+    )
+
+
+def unmodified(module: nn.Module, *kinds: type) -> bool:
+    """Whether calling ``module`` would run the ``forward`` of one of these classes and no more.
+
+    A hook, pruning, a parametrisation or an adapter each make it false.
+    """
+    return type(module) in kinds and not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or registry._global_forward_hooks
+        or registry._global_forward_pre_hooks
+        or registry._global_backward_hooks
+        or registry._global_backward_pre_hooks
+        or "forward" in vars(module)
     )
 
 

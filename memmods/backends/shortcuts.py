@@ -6,6 +6,8 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from memmods.backends.modes import unmodified
+
 FEW_ROWS = 512
 """On a CPU, ``nn.LSTM`` beats a loop over cells only below about this many rows."""
 
@@ -14,13 +16,15 @@ LSTMState = tuple[Tensor, Tensor]
 
 def lstm_cell(lstm: nn.LSTM, x: Tensor, state: LSTMState) -> LSTMState:
     """One step with the weights of a one-layer ``lstm``."""
-    return torch.lstm_cell(x, state, *lstm.all_weights[0])
+    if unmodified(lstm, nn.LSTM):
+        return torch.lstm_cell(x, state, *lstm.all_weights[0])
+    return _call_lstm(lstm, x[None], state)[1]
 
 
 def prefers_fused_lstm(x: Tensor) -> bool:
     """Whether :func:`fused_lstm` beats a loop over ``x``, (batch, time, entity, feature)."""
     rows = x.shape[0] * x.shape[2]
-    faster = x.is_cuda or (rows < FEW_ROWS and not torch.is_autocast_enabled("cpu"))
+    faster = not x.is_cpu or (rows < FEW_ROWS and not torch.is_autocast_enabled("cpu"))
     return faster and rows > 0 and not torch.compiler.is_compiling()
 
 
@@ -29,8 +33,19 @@ def fused_lstm(
 ) -> tuple[Tensor, LSTMState]:
     """Run ``lstm`` over every entity of ``x`` in one call."""
     rows = rearrange(x, "batch time entity feature -> time (batch entity) feature")
-    y, (hidden, cell) = lstm(rows.flip(0) if reverse else rows, (state[0][None], state[1][None]))
+    y, state = _call_lstm(lstm, rows.flip(0) if reverse else rows, state)
     y = (y.flip(0) if reverse else y).unflatten(1, (len(x), -1)).transpose(0, 1)
+    return y, state
+
+
+def _call_lstm(lstm: nn.LSTM, x: Tensor, state: LSTMState) -> tuple[Tensor, LSTMState]:
+    # cuDNN has no backward pass in evaluation mode. Without dropout, the modes give one result.
+    training = lstm.training
+    lstm.training = training or torch.is_grad_enabled()
+    try:
+        y, (hidden, cell) = lstm(x, (state[0][None], state[1][None]))
+    finally:
+        lstm.training = training
     return y, (hidden[0], cell[0])
 
 

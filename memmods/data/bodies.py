@@ -79,4 +79,5 @@ def _simulate(
     return Trajectories(
         rearrange(x, "time feature entity scene -> scene time entity feature").copy(),
         relations=repeat(labels, "scene sender receiver -> scene t sender receiver", t=frames),
+        velocities=True,
     )

@@ -8,7 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from einops import rearrange
+from torch import Tensor
 
 from memmods.data.files import require
 from memmods.data.own_tracks import read_tracks
@@ -36,7 +38,9 @@ def eth_ucy(folder: str | Path, held_out: str) -> Splits:
     """Read windows of 20 frames at stride 1, with one place held out for testing.
 
     The last fifth in time of every other recording validates, and no window crosses that cut.
-    Velocity is the change from the previous frame, so a pedestrian's first frame is masked.
+    These are the published windows, and each is made from its own 20 positions alone. Velocity is
+    the change from the previous frame, so the first frame of a pedestrian who enters is masked. A
+    window's first frame repeats the velocity of its second, so forecast from two frames or more.
 
     Args:
         folder: Holds ``biwi_eth.txt`` and the seven other recordings.
@@ -50,15 +54,24 @@ def eth_ucy(folder: str | Path, held_out: str) -> Splits:
         raise ValueError(f"expected held_out among {places}, got {held_out!r}; choose one of them")
     train, valid, test = [], [], []
     for path in require(folder, _PLACES, _PEDESTRIANS_ADVICE):
-        tracks = read_tracks(path, names=["frame", "id", "x", "y"])
-        x, mask = tracks.x[:, 1:].float(), tracks.mask[:, 1:]
+        # With y in the place of a velocity, none is computed, and every first row is kept.
+        tracks = read_tracks(path, names=["frame", "id", "x", "y"], position=["x"], velocity=["y"])
+        x, mask = tracks.x, tracks.mask
         cut = x.shape[1] * 4 // 5
         if _PLACES[path.name] == held_out:
-            test.append(Trajectories(x, mask).windows(20, 1))
+            test.append(_pedestrian_windows(x, mask))
         else:
-            train.append(Trajectories(x[:, :cut], mask[:, :cut]).windows(20, 1))
-            valid.append(Trajectories(x[:, cut:], mask[:, cut:]).windows(20, 1))
+            train.append(_pedestrian_windows(x[:, :cut], mask[:, :cut]))
+            valid.append(_pedestrian_windows(x[:, cut:], mask[:, cut:]))
     return Splits(*map(concatenate, (train, valid, test)))
+
+
+def _pedestrian_windows(positions: Tensor, mask: Tensor) -> Trajectories:
+    windows = Trajectories(positions, mask).windows(20, 1)
+    moves, known = windows.x.diff(dim=1), windows.mask[:, 1:] & windows.mask[:, :-1]
+    moves, known = (torch.cat([part[:, :1], part], 1) for part in (moves, known))
+    scenes = Trajectories(torch.cat([windows.x, moves], -1).float(), known, velocities=True)
+    return scenes[known.flatten(1).any(1)]
 
 
 _PAPERS_PLAYS, _PAPERS_VALID = 107_146, 27_690
@@ -98,22 +111,23 @@ def _attackers(path: Path) -> Trajectories:
             "give x and y of the ball, five attackers and five defenders"
         )
     positions = rearrange(plays[..., 2:12], "scene time (entity xy) -> scene time entity xy", xy=2)
-    return Trajectories(with_velocities(positions.astype(np.float32)))
+    return Trajectories(with_velocities(positions.astype(np.float32)), velocities=True)
 
 
 _IND_COLUMNS = Columns("frame", "trackId", None, ["xCenter", "yCenter"], ["xVelocity", "yVelocity"])
 _IND_EVERY = 10
 
 
-def ind(folder: str | Path, window: int = 100) -> Splits:
+def ind(folder: str | Path, window: int = 100, test_window: int = 50) -> Splits:
     """Read every 10th frame of each ``NN_tracks.csv``, in windows that do not overlap.
 
     The 33 recordings split 19 / 7 / 7 in file-name order, and any other number in proportion.
     Windows count back from a recording's end, so its first is padded at the start. Frames are
-    0.4 s apart; positions are in metres and velocities in metres per second.
+    0.4 s apart; positions are in metres and velocities in metres per second. The default windows
+    are those of dNRI (Graber and Schwing 2020).
 
     Shapes:
-        - each split: ``(windows, window, road users in the fullest, 4)``, masked
+        - each split: ``(windows, window or test_window, road users in the fullest, 4)``, masked
     """
     paths = sorted(Path(folder).expanduser().glob("[0-9]*_tracks.csv"))
     if len(paths) < 3:
@@ -122,8 +136,9 @@ def ind(folder: str | Path, window: int = 100) -> Splits:
             "request it at levelxdata.com/ind-dataset, and pass its folder 'data', which holds "
             "00_tracks.csv to 32_tracks.csv"
         )
-    recordings = [_recording(path, window) for path in paths]
     held = round(len(paths) * 7 / 33)
+    recordings = [_recording(path, window) for path in paths[:-held]]
+    recordings += [_recording(path, test_window) for path in paths[-held:]]
     parts = recordings[: -2 * held], recordings[-2 * held : -held], recordings[-held:]
     return Splits(*map(concatenate, parts))
 
@@ -137,4 +152,4 @@ def _recording(path: Path, window: int) -> Trajectories:
     tracks = Tracks(
         replace(table, scene=scene, entity=entity, frame=frame, x=table.x[kept]), window
     )
-    return Trajectories(tracks.x.float(), tracks.mask)
+    return tracks.like(tracks.x.float(), tracks.mask)

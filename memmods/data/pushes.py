@@ -31,5 +31,5 @@ def particles() -> Splits:
             labels[:, frame, pusher, 2] = distance[:, 0] < 1
         position += velocity
         x[:, frame] = np.concatenate([position, velocity], axis=-1)
-    data = Trajectories(x, relations=labels)
+    data = Trajectories(x, relations=labels, velocities=True)
     return Splits(data[:_RUNS], data[_RUNS:-_RUNS], data[-_RUNS:])

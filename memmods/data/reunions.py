@@ -47,4 +47,4 @@ def reunions(scenes: int, seed: int = 0) -> Trajectories:
         x[:, frame] = np.stack(parts, -1).reshape(scenes, 4, 4)
         kind = (overlap > 0) * (1 + repels[..., None])
         labels[:, frame, [1, 0, 3, 2], [0, 1, 2, 3]] = kind.reshape(scenes, 4)
-    return Trajectories(x, relations=labels)
+    return Trajectories(x, relations=labels, velocities=True)

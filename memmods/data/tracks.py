@@ -58,7 +58,7 @@ class Tracks(Trajectories):
         _check_size(shape, len(time))
         x, mask = np.zeros(shape), np.zeros(shape[:3], bool)
         x[piece, time, slot], mask[piece, time, slot] = table.x[rows], True
-        super().__init__(x, mask)
+        super().__init__(x, mask, velocities=True)
         self.scenes = [table.scenes[index] for index in scene[piece_row]]
         members = np.split(entity[member_row], counts.cumsum()[:-1])
         self.ids = [[table.ids[index] for index in indices] for indices in members]

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from memmods.checks import check_count, entity_mask
+from memmods.checks import check_count, check_finite, entity_mask
 from memmods.data.layout import FeatureLayout
 
 
@@ -22,8 +22,9 @@ class Trajectories:
         mask: True where an entity is present. By default, wherever no feature is NaN.
             The stored ``x`` is zero where it is false.
         relations: Optional whole-number labels, for scoring inferred relations.
-        velocities: Whether the second half of the features is the velocity of the first. The
-            answer is kept as ``layout``, a :class:`FeatureLayout`.
+        velocities: Whether the second half of the features is the velocity of the first. By
+            default it is, for an even number of features from 4 up, unless the motion in ``x``
+            shows otherwise. The answer is kept as ``layout``, a :class:`FeatureLayout`.
 
     Shapes:
         - x: ``(scenes, time, entities, features)``
@@ -46,7 +47,7 @@ class Trajectories:
         mask: Tensor | ArrayLike | None = None,
         relations: Tensor | ArrayLike | None = None,
         *,
-        velocities: bool | None = None,
+        velocities: bool | FeatureLayout | None = None,
     ) -> None:
         x = as_tensor(x)
         if x.ndim != 4:
@@ -56,19 +57,17 @@ class Trajectories:
             )
         if not x.is_floating_point():
             x = x.double()
-        mask = ~x.isnan().any(-1) if mask is None else _checked_mask(as_tensor(mask), x)
+        mask = not_nan(x) if mask is None else _checked_mask(as_tensor(mask), x)
         if not mask.all():
             x = x.masked_fill(~mask[..., None], 0)
-        if not x.isfinite().all():
-            where = (~x.isfinite()).nonzero()[0].tolist()
-            raise ValueError(
-                f"expected finite values where an entity is present, got {x[*where].item()} at "
-                f"x{where}; correct the value, or set the mask to False there"
-            )
+        check_finite(x, mask)
         if relations is not None:
             relations = _checked_relations(as_tensor(relations), x)
-        layout = FeatureLayout.of(x.shape[-1], velocities)
-        self.__dict__.update(x=x, mask=mask, relations=relations, layout=layout)
+        if velocities is None:
+            velocities = FeatureLayout.found_in(x, mask)
+        elif not isinstance(velocities, FeatureLayout):
+            velocities = FeatureLayout.of(x.shape[-1], velocities)
+        self.__dict__.update(x=x, mask=mask, relations=relations, layout=velocities)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -87,40 +86,40 @@ class Trajectories:
 
     def like(self, x: Tensor, mask: Tensor, relations: Tensor | None = None) -> "Trajectories":
         """Other scenes with the same feature layout."""
-        return Trajectories(x, mask, relations, velocities=self.layout.velocities)
+        return Trajectories(x, mask, relations, velocities=self.layout)
 
     def spans(self) -> tuple[Tensor, Tensor]:
         """Each scene's first frame that holds an entity, and the frame after its last."""
-        occupied = self.mask.any(-1)
-        count = torch.arange(1, self.x.shape[1] + 1, device=self.x.device)
-        return occupied.to(torch.uint8).argmax(1), (occupied * count).amax(1)
+        return spans(self.mask)
 
     def windows(self, length: int, stride: int | None = None) -> "Trajectories":
         """Cut every scene into windows of ``length`` frames, ``stride`` (or ``length``) apart.
 
-        A window is dropped if it is empty or runs past its scene's last occupied frame. Each
-        window's entities come first, in their order, and the entity axis is as wide as the
-        fullest window.
+        Windows count from a scene's first occupied frame. One is dropped if it is empty or runs
+        past the last. Each window's entities come first, in their order, and the entity axis is as
+        wide as the fullest window.
         """
         stride = length if stride is None else stride
         check_count("length", length)
         check_count("stride", stride)
         time = torch.arange(self.x.shape[1], device=self.x.device)
-        _, ends = self.spans()
+        first, ends = self.spans()
+        ends, frames = ends - first, (first[:, None] + time) % len(time)
         longest = max(ends.tolist(), default=0)
         if length > longest:
             raise ValueError(
                 f"expected a window no longer than the longest scene, {longest} frames, "
                 f"got {length}; choose a shorter window"
             )
-        present = self.mask.unfold(1, length, stride).any(-1)
+        present = take_frames(self.mask, frames).unfold(1, length, stride).any(-1)
         starts = time[::stride][: present.shape[1]]
         kept = present.any(-1) & (starts + length <= ends[:, None])
         scene, window = kept.nonzero(as_tuple=True)
         present = present[scene, window]
         width = max(present.sum(-1).tolist(), default=0)
         entity = present.argsort(dim=-1, descending=True, stable=True)[:, None, :width]
-        scene, frame = scene[:, None, None], (starts[window, None] + time[:length])[..., None]
+        frame = ((first[scene] + starts[window])[:, None] + time[:length])[..., None]
+        scene = scene[:, None, None]
         relations = self.relations
         if relations is not None:
             sender, receiver = entity[..., None], entity[..., None, :]
@@ -143,7 +142,8 @@ class Trajectories:
                 "expected one or more scenes of shape (time, entities, features) with the same "
                 f"features, got shapes {sorted(set(shapes))}; pass a list with one array per scene"
             )
-        return concatenate([Trajectories(scene[None], velocities=velocities) for scene in tensors])
+        joined = concatenate([Trajectories(scene[None], velocities=False) for scene in tensors])
+        return Trajectories(joined.x, joined.mask, velocities=velocities)
 
 
 class Splits(NamedTuple):
@@ -152,6 +152,26 @@ class Splits(NamedTuple):
     train: Trajectories
     valid: Trajectories
     test: Trajectories
+
+
+torch.serialization.add_safe_globals([FeatureLayout, Splits, Trajectories])
+
+
+def not_nan(x: Tensor) -> Tensor:
+    """The mask that stands where none is given: an entity is absent where a feature is NaN."""
+    return ~x.isnan().any(-1)
+
+
+def spans(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Each scene's first frame that holds an entity, and the frame after its last."""
+    occupied = mask.any(-1)
+    count = torch.arange(1, mask.shape[1] + 1, device=mask.device)
+    return occupied.to(torch.uint8).argmax(1), (occupied * count).amax(1)
+
+
+def take_frames(x: Tensor, frames: Tensor) -> Tensor:
+    """For each scene of ``x``, the frames that its row of ``frames`` lists."""
+    return x[torch.arange(len(x), device=x.device).unsqueeze(1), frames]
 
 
 def concatenate(parts: Sequence[Trajectories]) -> Trajectories:

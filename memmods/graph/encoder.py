@@ -6,7 +6,14 @@ from torch import Tensor, nn
 
 from memmods.backends.linear import Linear
 from memmods.graph.blocks import PairLinear
-from memmods.graph.edges import incoming_mean
+from memmods.graph.edges import edge_mask, incoming_mean
+
+
+class Tail(nn.Sequential):
+    """The layers that follow the first of a stage. They are told which rows are present."""
+
+    def forward(self, x: Tensor, present: Tensor | None = None) -> Tensor:
+        return super().forward(x)
 
 
 class EdgeEncoder(nn.Module):
@@ -17,11 +24,12 @@ class EdgeEncoder(nn.Module):
     Shapes:
         - nodes: ``(batch, time, entity, node_size)``
         - edges: ``(batch, time, receiver, other, edge_size)``, or ``None`` if ``edge_size`` is 0
+        - mask: ``(batch, time, entity)``, or ``None``
         - output: ``(batch, time, receiver, other, size)``
     """
 
     def __init__(
-        self, node_size: int, edge_size: int, size: int, tail: Callable[[int], nn.Module]
+        self, node_size: int, edge_size: int, size: int, tail: Callable[[int], Tail]
     ) -> None:
         super().__init__()
         self.node1, self.node1_tail = Linear(node_size, size), tail(size)
@@ -29,8 +37,9 @@ class EdgeEncoder(nn.Module):
         self.node2, self.node2_tail = Linear(size, size), tail(size)
         self.edge2, self.edge2_tail = PairLinear(size, size, size), tail(size)
 
-    def forward(self, nodes: Tensor, edges: Tensor | None, present: Tensor | None) -> Tensor:
-        nodes = self.node1_tail(self.node1(nodes))
-        edges = self.edge1_tail(self.edge1(nodes, edges))
-        nodes = self.node2_tail(self.node2(incoming_mean(edges, present)))
-        return self.edge2_tail(self.edge2(nodes, edges))
+    def forward(self, nodes: Tensor, edges: Tensor | None, mask: Tensor | None) -> Tensor:
+        present = edge_mask(mask)
+        nodes = self.node1_tail(self.node1(nodes), mask)
+        edges = self.edge1_tail(self.edge1(nodes, edges), present)
+        nodes = self.node2_tail(self.node2(incoming_mean(edges, present)), mask)
+        return self.edge2_tail(self.edge2(nodes, edges), present)

@@ -57,13 +57,21 @@ class Frame(nn.Module, ABC):
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
 
+    def keywords(self) -> dict[str, Any]:
+        """Arguments that build this frame again, if it is one of the package's."""
+        return {"features": self.layout.features, "velocities": self.layout.velocities}
+
     def normalise(self, x: Tensor) -> Tensor:
         """From the caller's units. Large float64 coordinates are centred before any rounding."""
-        return ((x - self.centre) / self.scale).to(self.scale.dtype)
+        centre, scale = self.centre.to(x.device), self.scale.to(x.device)
+        return ((x - centre) / scale).to(scale.dtype).to(self.scale.device)
 
     def restore(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        """To the caller's units and dtype."""
-        return (x.to(dtype) * self.scale + self.centre).to(dtype)
+        """To the caller's units and dtype, on the device of ``x``."""
+        return (x.to(dtype) * self.scale.to(x.device) + self.centre.to(x.device)).to(dtype)
+
+    def check_layout(self, layout: FeatureLayout) -> None:
+        """Refuse data whose layout would make this frame's forecasts wrong."""
 
     @abstractmethod
     def calibrate(self, x: Tensor, mask: Tensor) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from memmods.backends.linear import Linear
+from memmods.backends.modes import unmodified
 from memmods.backends.shortcuts import prefers_sparse_messages, sparse_messages
 from memmods.graph.blocks import PairLinear
 from memmods.graph.edges import sender_index
@@ -37,7 +38,8 @@ class TypedMessages(nn.Module):
         def message(pairs: Tensor) -> Tensor:
             return self.activation(second(self.activation(pairs)))
 
-        if prefers_sparse_messages(nodes):
+        plain = unmodified(first, PairLinear) and unmodified(second, Linear)
+        if plain and prefers_sparse_messages(nodes):
             senders = sender_index(nodes.shape[2], nodes.device)
             return sparse_messages(first.ends(nodes), message, weight, senders)
         messages = message(first(nodes))

@@ -1,11 +1,12 @@
 """The default frame: relative geometry in, integrated velocity changes out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from memmods.data import FeatureLayout
 from memmods.graph.edges import at_receivers, at_senders, edge_mask
 from memmods.graph.frames import Frame, Scene
 from memmods.graph.kinematics import Kinematics, rms
@@ -60,7 +61,7 @@ class RelativeFrame(Frame):
     def __init__(
         self,
         features: int,
-        velocities: bool,
+        velocities: bool | None,
         symmetries: Sequence[str] = (),
         identities: int = 0,
         stride: int = 1,
@@ -68,9 +69,10 @@ class RelativeFrame(Frame):
     ) -> None:
         super().__init__(features, velocities)
         self.identities, self.stride, self.horizon = identities, stride, max(stride, horizon)
+        self.symmetries = (symmetries,) if isinstance(symmetries, str) else tuple(symmetries)
         self.located, self.isotropic = "translation" not in symmetries, "isotropy" in symmetries
         self.dimensions = self.layout.dimensions
-        self.lead_in = 1 if velocities else 2
+        self.lead_in = 1 if self.layout.velocities else 2
         self.change_size = 2 * self.dimensions
         self.kinematics = Kinematics(self.dimensions, self.horizon)
         self.register_buffer("band_scale", torch.ones(BANDS, 1))
@@ -85,6 +87,26 @@ class RelativeFrame(Frame):
         self.edge_axes = scene.geometry.edge_axes.shape[-2]
         self.pair_size = scene.geometry.pair.shape[-1]
         self.placed_size = scene.geometry.placed.shape[-1]
+
+    def keywords(self) -> dict[str, Any]:
+        names = "symmetries", "identities", "stride", "horizon"
+        return super().keywords() | {name: getattr(self, name) for name in names}
+
+    def check_layout(self, layout: FeatureLayout) -> None:
+        if layout == self.layout or (self.layout.stated and not layout.stated):
+            return
+        if self.layout.velocities:
+            why = "were stated to be" if layout.stated else "move as if they were"
+            raise ValueError(
+                f"expected positions and then their velocities, got {layout.features} features "
+                f"that {why} all positions; build the model with velocities=False, or state "
+                "velocities=True on both the model and the data if they are velocities after all"
+            )
+        if self.isotropic:  # it would rotate positions into velocities
+            raise ValueError(
+                "expected positions alone, got data with velocities; build the model with "
+                "velocities=True"
+            )
 
     def calibrate(self, x: Tensor, mask: Tensor) -> None:
         self._set_units(x[mask].double().unflatten(-1, (-1, self.dimensions)))

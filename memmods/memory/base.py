@@ -9,21 +9,23 @@ from torch.nn.utils.rnn import PackedSequence
 
 from memmods.backends import Call, Selection, select
 from memmods.backends.linear import Linear
+from memmods.backends.modes import unmodified
 from memmods.checks import check_choice, check_count, check_mask
 from memmods.memory.checks import check_input, check_state
 from memmods.memory.chunks import run_in_chunks
-from memmods.memory.controllers import CellController, build_controller
+from memmods.memory.controllers import build_controller
 from memmods.memory.heads import Heads
 from memmods.memory.layout import Layout, repack, unpack
+from memmods.memory.pretrained import StartsItself
 from memmods.memory.state import MemoryState, MemoryTrace
-from memmods.ops import Addressing, PoolState
+from memmods.ops import Addressing
 from memmods.ops.recurrence import Carry, Inputs, Step
 
 POOL_DEVIATION = 0.1
 """Standard deviation of a pool before any write."""
 
 
-class Memory(nn.Module):
+class Memory(StartsItself):
     """A controller, its heads and a pool. Subclasses say whether entities share the pool."""
 
     shared: bool
@@ -186,9 +188,8 @@ class Memory(nn.Module):
         trace: bool,
     ) -> tuple[list[Tensor], MemoryState]:
         layout, carry, inputs = self._arrange(x, state, mask, reset)
-        draws_random = self.initial_pool == "random" or isinstance(self.controller, CellController)
         run = partial(self._run_chunk, layout, trace=trace)
-        carry, outputs = run_in_chunks(self, run, carry, inputs, draws_random)
+        carry, outputs = run_in_chunks(self, run, carry, inputs)
         return [layout.batch_first(rows) for rows in outputs], layout.state(carry)
 
     def _run_chunk(
@@ -208,20 +209,27 @@ class Memory(nn.Module):
     ) -> tuple[Layout, Carry, Inputs]:
         x = x if x.dim() == 4 else x.unsqueeze(2)
         layout = Layout(x.shape[0], x.shape[2], self.shared)
-        if state is None:
+        return (
+            layout,
+            layout.carry(self._checked_state(state, layout)),
+            layout.inputs(x, mask, reset),
+        )
+
+    def _checked_state(self, state: MemoryState | None, layout: Layout) -> MemoryState:
+        if state is None:  # checked too, as a subclass may override it
             state = self.initial_state(layout.batch, layout.entities)
-        else:
-            check_state(state, self._state_shapes(layout.batch, layout.entities), self.first_pool)
-        return layout, layout.carry(state), layout.inputs(x, mask, reset)
+        check_state(state, self._state_shapes(layout.batch, layout.entities), self.first_pool)
+        return state
 
     def _call(self, layout: Layout, carry: Carry, inputs: Inputs, trace: bool) -> Call:
-        def initial() -> PoolState:
-            return layout.carry(self.initial_state(layout.batch, layout.entities)).memory
+        def initial() -> Carry:
+            return layout.carry(self._checked_state(None, layout))
 
-        controller, heads = self.controller, self.heads
+        controller, heads, weights = self.controller, self.heads, None
         x = controller.project(_present_only(inputs.x.flatten(1, 2), inputs))
-        cell = controller.loop_weights()
-        weights = None if cell is None else (*cell, heads.weight, heads.bias)
+        if unmodified(heads, Heads, nn.Linear):
+            cell = controller.loop_weights()
+            weights = None if cell is None else (*cell, heads.weight, heads.bias)
         step = Step(controller, heads, self.addressing, self.conflict_normalisation)
         return Call(step, carry, inputs._replace(x=x), initial, trace, weights)
 

@@ -21,7 +21,7 @@ CHUNK_BUDGET = 16 * 2**20
 
 
 def run_in_chunks(
-    layer: nn.Module, run: Run, carry: Carry, inputs: Inputs, draws_random: bool
+    layer: nn.Module, run: Run, carry: Carry, inputs: Inputs
 ) -> tuple[Carry, list[Tensor]]:
     """``run(carry, inputs)``, whose outputs are time first and whose weights are ``layer``'s."""
     steps = inputs.x.shape[0]
@@ -36,7 +36,7 @@ def run_in_chunks(
             return run(carry, inputs)
         # Balance the carries kept between chunks against the activations of one chunk.
         length = max(length, math.isqrt(steps // 4))
-        run = _recomputed(layer, run, draws_random)
+        run = _recomputed(layer, run)
     if length >= steps:
         return run(carry, inputs)
     outputs = []
@@ -46,7 +46,7 @@ def run_in_chunks(
     return carry, [torch.cat(parts) for parts in zip(*outputs, strict=True)]
 
 
-def _recomputed(layer: nn.Module, run: Run, draws_random: bool) -> Run:
+def _recomputed(layer: nn.Module, run: Run) -> Run:
     # Hold on to the weights in use now. Under `functional_call`, the layer will have its own back
     # by the time of the backward pass.
     holder = nn.ModuleDict({"layer": layer})
@@ -56,6 +56,4 @@ def _recomputed(layer: nn.Module, run: Run, draws_random: bool) -> Run:
     def pinned(carry: Carry, inputs: Inputs) -> tuple[Carry, list[Tensor]]:
         return functional_call(holder, weights, (carry, inputs))
 
-    return lambda carry, inputs: checkpoint(
-        pinned, carry, inputs, use_reentrant=False, preserve_rng_state=draws_random
-    )
+    return lambda carry, inputs: checkpoint(pinned, carry, inputs, use_reentrant=False)

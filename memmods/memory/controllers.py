@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from memmods.backends.linear import Linear
+from memmods.backends.modes import unmodified
 from memmods.ops.cells import CellWeights, cell_step
 
 QUERY_LIMIT = 4.0
@@ -79,13 +80,17 @@ class GatedController(Controller):
     def project(self, x: Tensor) -> Tensor:
         return self.input(x)
 
-    def loop_weights(self) -> CellWeights:
-        return CellWeights(self.read.weight, self.recurrent.weight, self.recurrent.bias)
+    def loop_weights(self) -> CellWeights | None:
+        read, recurrent = self.read, self.recurrent
+        linear = unmodified(read, Linear, nn.Linear) and unmodified(recurrent, Linear, nn.Linear)
+        if not (linear and unmodified(self, GatedController)) or read.bias is not None:
+            return None
+        return CellWeights(read.weight, recurrent.weight, recurrent.bias)
 
     def forward(
         self, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return cell_step(self.loop_weights(), projected, read, hidden, cell)
+        return cell_step(projected + self.read(read), self.recurrent(hidden), hidden, cell)
 
 
 class CellController(Controller):

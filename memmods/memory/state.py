@@ -63,3 +63,6 @@ class MemoryTrace(NamedTuple):
 
     read: Tensor
     write: Tensor
+
+
+torch.serialization.add_safe_globals([MemoryState, MemoryTrace])  # so that torch.load opens them

@@ -1,24 +1,31 @@
 """The interface that every relational model shares."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from memmods.backends.modes import readable
 from memmods.checks import check_count
+from memmods.data import FeatureLayout, Trajectories
+from memmods.data.trajectories import spans, take_frames
 from memmods.graph import Frame, Scene
 from memmods.graph.edges import to_square
 from memmods.memory import MemoryTrace
 from memmods.models.decoder import Decoder, Prediction
-from memmods.models.inputs import Array, as_frames, as_future, check_finite, frames_of
+from memmods.models.inputs import Array, as_frames, as_future, check_resolution, frames_of, presence
 from memmods.models.objective import Loss, Objective, target_of
+from memmods.models.own_loop import OwnLoop
 from memmods.models.recipes import Recipe, build_recipe
 from memmods.models.relations import RelationSource, most_probable, sampled
 from memmods.models.rollout import Forecast, Rollout
 from memmods.models.teacher_forcing import TeacherForcing
+
+FAR = 100
+"""An origin this many times the data's size away may leave float32 too coarse for its moves."""
 
 
 class RelationalModel(nn.Module):
@@ -26,12 +33,10 @@ class RelationalModel(nn.Module):
 
     Frames ``x`` are ``(batch, time, entities, features)``, in your own units. A ``mask``,
     ``(batch, time, entities)`` or ``(batch, time)``, is true where an entity is present; elsewhere
-    ``x`` may be NaN.
+    ``x`` may be NaN. Without a mask, NaN marks the absent.
 
     Attributes:
         calibrated: Whether the normalisation has been set.
-        direct: Whether the default recipe's forecasts follow its outlook rather than its single
-            steps. :func:`memmods.fit` sets it by validation error.
     """
 
     def __init__(
@@ -55,62 +60,104 @@ class RelationalModel(nn.Module):
             decoder=(decoder, Decoder),
             objective=(objective, Objective),
         )
+        if frame is not None:
+            self.recipe.check_frame(frame)
         if decoder is not None and entity_memory:
             raise ValueError(
                 "the entity memory is part of the recipe's decoder, which yours replaces; "
                 "pass entity_memory=False"
             )
-        with nullcontext() if device is None else torch.device(device):
-            self.frame = frame or self.recipe.build_frame()
-            self.source = source = relations(self.recipe, self.frame)
-            self.decoder = decoder or self.recipe.build_decoder(self.frame, source, entity_memory)
-            self.elbo = objective or self.recipe.build_objective(self.frame, source, self.decoder)
+        self.frame = frame or self.recipe.build_frame()
+        self.source = source = relations(self.recipe, self.frame)
+        self.decoder = decoder or self.recipe.build_decoder(self.frame, source, entity_memory)
+        self.elbo = objective or self.recipe.build_objective(self.frame, source, self.decoder)
         self.to(device=device, dtype=dtype)
         self.features, self.fixed_entities = self.recipe.features, self.frame.identities
         self.forced_frames: int | None = None
-        self.calibrated = self.direct = False
+        self.calibrated = self._direct = False
+        self._chooses_direct = self.decoder.has_outlook
+        self._own_loop = OwnLoop()
 
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
         return self.frame.centre.device
 
+    @property
+    def direct(self) -> bool:
+        """Whether forecasts follow the default recipe's outlook rather than its single steps.
+
+        :func:`memmods.fit` sets it by validation error. In a loop of your own it follows whichever
+        forecasts new training batches better, until you set it.
+        """
+        return self._direct
+
+    @direct.setter
+    def direct(self, value: bool) -> None:
+        if value and not self.decoder.has_outlook:
+            raise ValueError(
+                f"direct=True follows an outlook, and this {type(self.decoder).__name__} has none; "
+                "leave it False, or use the default recipe's decoder"
+            )
+        self._direct, self._chooses_direct = bool(value), False
+
     def keywords(self) -> dict[str, object]:
         """Arguments that build this model again."""
         return self.recipe.keywords()
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor([self.calibrated, self.direct])
+        return torch.tensor([self.calibrated, self.direct], device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.calibrated, self.direct = state.bool().tolist()
+        self.calibrated, direct = state.bool().tolist()
+        self._direct = direct and self.decoder.has_outlook
 
     @torch.no_grad()
-    def calibrate(self, x: Array, mask: Array | None = None) -> None:
+    def calibrate(self, x: Trajectories | Array, mask: Array | None = None) -> None:
         """Set the normalisation from training data.
 
-        :func:`memmods.fit` calls this. In a loop of your own, the first training batch does it.
+        :func:`memmods.fit` calls this. In a loop of your own, each batch does it until the
+        optimiser has taken three steps, so that no check of shapes beforehand leaves a trace.
         """
-        x, mask = self._checked(x, mask)
-        check_finite(x, mask)
-        if mask is None:
-            mask = torch.ones_like(x[..., 0], dtype=torch.bool)
-        if mask.any():
-            with torch.autocast(x.device.type, enabled=False):
-                self.frame.calibrate(x, mask)
-            self.calibrated = True
+        layout = x.layout if isinstance(x, Trajectories) else None
+        if isinstance(x, Trajectories):
+            mask, x = x.mask, x.x
+        x, mask = self._checked(x.cpu() if isinstance(x, Tensor) else x, mask, torch.device("cpu"))
+        mask, device = presence(x, mask), self.device
+        if not mask.any():
+            return
+        self.frame.check_layout(layout or FeatureLayout.found_in(x, mask))
+        check_resolution(self.frame.layout.positions(x), mask, self.frame.scale.dtype)
+        for module in self.modules():
+            for name, buffer in module.named_buffers(recurse=False):
+                setattr(module, name, buffer.clone())  # an earlier loss may still need the old one
+            if not self.calibrated and hasattr(module, "reset_running_stats"):
+                module.reset_running_stats()  # type: ignore[operator]
+        try:
+            with torch.autocast("cpu", enabled=False):
+                self.frame.cpu().calibrate(x, mask)  # in float64, which not every device has
+        finally:
+            self.frame.to(device)
+        self.calibrated = True
 
     def forward(self, x: Array, mask: Array | None = None) -> Loss:
         """The training loss, with its two parts."""
         x, mask = self._checked(x, mask)
         if x.shape[1] < 2:
             raise ValueError("expected at least 2 frames to learn from, got 1; pass longer scenes")
-        if self.training and not self.calibrated:
-            self.calibrate(x, mask)
-        x = self._normalised(x, mask)
+        learning = torch.is_grad_enabled() and not x.is_meta
+        if learning and not self.calibrated:
+            self._own_loop.normalise(self, x, mask)
+        x, mask, _ = _from_first_frame(self._normalised(x, mask), mask)
+        if learning and self.calibrated and self.training and self._chooses_direct:
+            self._direct = self._own_loop.prefers_outlook(self, x, presence(x, mask))
+        inputs = mask
+        if mask is not None:  # a scene's last frame is only a target, even if padding follows it
+            time = torch.arange(x.shape[1], device=x.device)
+            inputs = mask & (time < spans(mask)[1][:, None] - 1).unsqueeze(-1)
         weigh = self.elbo.relation_weights
         run = TeacherForcing(self.frame, self.source, self.decoder, weigh, self.forced_frames)
-        output = run(*self._steps_of(x, mask, x.shape[1] - 1))
+        output = run(*self._steps_of(x, inputs, x.shape[1] - 1))
         target = target_of(self.frame, output.scene, x, mask, self.elbo.horizon)
         return self.elbo(self.frame, output, target)
 
@@ -121,6 +168,8 @@ class RelationalModel(nn.Module):
         The relation at ``t`` drives the move from frame ``t`` to ``t + 1``. It depends on no later
         frame, unless ``posterior`` asks for the estimate that looks at all of ``x``.
         """
+        x, mask = self._checked(x, mask)
+        x, mask, first = _from_first_frame(self._normalised(x, mask), mask)
         scene = self._scene(x, mask)
         with evaluating(self):
             if posterior:
@@ -128,13 +177,17 @@ class RelationalModel(nn.Module):
             else:
                 (logits, _), _ = self.source.causal(scene, None)
         square = to_square(logits.softmax(-1), scene.edge_mask)
-        return square.repeat_interleave(self.frame.stride, 1)[:, : x.shape[1]]
+        time = torch.arange(x.shape[1], device=x.device) - first[:, None]
+        none = torch.eye(square.shape[-1], dtype=square.dtype, device=x.device)[0]
+        square = take_frames(square, time.clamp(min=0) // self.frame.stride)
+        return square.where((time >= 0)[..., None, None, None], none)
 
     @torch.no_grad()
     def trace(self, x: Array, mask: Array | None = None) -> MemoryTrace:
         """Where the relation memory reads and writes. Edges go by receiver, then sender."""
+        x, mask = self._checked(x, mask)
         with evaluating(self):
-            return self.source.trace(self._scene(x, mask))
+            return self.source.trace(self._scene(self._normalised(x, mask), mask))
 
     @torch.no_grad()
     def forecast(
@@ -163,8 +216,7 @@ class RelationalModel(nn.Module):
         check_count("steps", steps)
         check_count("samples", 1 if samples is None else samples)
         x, mask = self._checked(x, mask)
-        check_finite(x, mask)
-        arrivals, stays = as_future(arrivals, stays, x, steps, self.frame.stride)
+        arrivals, stays = as_future(arrivals, stays, x, steps, self.frame.stride, self.device)
         arrivals = None if arrivals is None else self.frame.normalise(arrivals)
         if samples is not None:
             x = torch.cat([x] * samples)
@@ -172,31 +224,46 @@ class RelationalModel(nn.Module):
                 None if part is None else torch.cat([part] * samples)
                 for part in (mask, arrivals, stays)
             )
-        rollout = self._rollout(random=samples is not None)
-        with evaluating(self):
-            observe = rollout.observe_in_pieces if self.source.divisible else rollout.observe
-            observe(self._normalised(x, mask), mask)
-            frames, relations, present = rollout.run(steps, arrivals, stays)
-        frames = self.frame.restore(frames, x.dtype).masked_fill(~present.unsqueeze(-1), 0)
-        out = Forecast(frames, relations, present)
+        seen, random = self._normalised(x, mask), samples is not None
+        out = self.roll_out(seen, steps, mask, self.direct, random, arrivals, stays)
+        frames = self.frame.restore(out.trajectory.to(x.device), x.dtype)
+        out = out._replace(trajectory=frames.where(out.mask.to(x.device).unsqueeze(-1), 0))
         return out if samples is None else Forecast(*(f.unflatten(0, (samples, -1)) for f in out))
 
-    def _rollout(self, random: bool) -> Rollout:
+    @torch.no_grad()
+    def roll_out(
+        self,
+        x: Tensor,
+        steps: int,
+        mask: Tensor | None,
+        direct: bool,
+        random: bool = False,
+        arrivals: Tensor | None = None,
+        stays: Tensor | None = None,
+    ) -> Forecast:
+        """The work of :meth:`forecast`, from normalised frames to normalised frames."""
+
         def follow(prediction: Prediction) -> Tensor:
-            if random:
-                return self.elbo.sample(prediction, self.direct)
-            return prediction.last(self.direct)
+            return self.elbo.sample(prediction, direct) if random else prediction.last(direct)
 
         infer = partial(self.source.for_forecast, weigh=sampled if random else most_probable)
-        return Rollout(self.frame, infer, self.decoder, follow)
+        rollout = Rollout(self.frame, infer, self.decoder, follow)
+        with evaluating(self):
+            observe = rollout.observe_in_pieces if self.source.divisible else rollout.observe
+            observe(x, mask)
+            return rollout.run(steps, arrivals, stays)
 
-    def _checked(self, x: Array, mask: Array | None) -> tuple[Tensor, Tensor | None]:
-        x, mask = as_frames(x, mask, self.features, self.device)
+    def _checked(
+        self, x: Array, mask: Array | None, device: torch.device | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        x, mask = as_frames(x, mask, self.features, device or self.device)
         if self.fixed_entities not in (0, x.shape[2]):
             raise ValueError(
                 f"expected the {self.fixed_entities} entities that this model was built for, got "
                 f"{x.shape[2]}; keep every entity in its place, and mask those that are absent"
             )
+        if readable(x) and (self.frame.centre.abs() > FAR * self.frame.scale).any():
+            check_resolution(self.frame.layout.positions(x), mask, torch.float64)
         return x, mask
 
     def _normalised(self, x: Tensor, mask: Tensor | None) -> Tensor:
@@ -207,11 +274,17 @@ class RelationalModel(nn.Module):
         """The first ``time`` frames, cut so that the last is a step, as the first is."""
         return frames_of(x, mask, time - (time - 1) % self.frame.stride)
 
-    def _scene(self, x: Array, mask: Array | None) -> Scene:
-        x, mask = self._checked(x, mask)
-        check_finite(x, mask)
-        frames = self._steps_of(self._normalised(x, mask), mask, x.shape[1])
-        return self.frame.observe(*frames, None)[0]
+    def _scene(self, x: Tensor, mask: Tensor | None) -> Scene:
+        return self.frame.observe(*self._steps_of(x, mask, x.shape[1]), None)[0]
+
+
+def _from_first_frame(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Move the padding at the start of each scene to its end. Also returns how much there was."""
+    if mask is None:
+        return x, None, torch.zeros(len(x), dtype=torch.long, device=x.device)
+    first, _ = spans(mask)
+    frames = (first[:, None] + torch.arange(x.shape[1], device=x.device)) % x.shape[1]
+    return take_frames(x, frames), take_frames(mask, frames), first
 
 
 def _own_parts(**parts: tuple[nn.Module | None, type]) -> dict[str, str]:

@@ -1,10 +1,14 @@
 """Checks on what callers pass to a model."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from memmods.checks import check_tensor, entity_mask
+from memmods.backends.modes import readable
+from memmods.checks import check_finite, check_tensor, entity_mask
+from memmods.data.trajectories import as_tensor, not_nan
 
 Array = Tensor | np.ndarray
 
@@ -12,7 +16,10 @@ Array = Tensor | np.ndarray
 def as_frames(
     x: Array, mask: Array | None, features: int, device: torch.device
 ) -> tuple[Tensor, Tensor | None]:
-    """Check frames and their mask. The mask comes back as ``None`` if nothing is absent."""
+    """Check frames and their mask, which by default is false where a feature is NaN.
+
+    The mask comes back on ``device``, or as ``None`` if nothing is absent.
+    """
     if not isinstance(x, Array):
         raise TypeError(
             f"expected x as a tensor or array, got {type(x).__name__}; "
@@ -26,14 +33,20 @@ def as_frames(
         )
     if not x.is_floating_point():
         raise TypeError(f"expected floating-point x, got {x.dtype}; pass x.float()")
-    if mask is None:
-        return x, None
-    mask = entity_mask("mask", _tensor(mask, device, "mask"), x)
-    return x, None if mask.is_cpu and mask.all() else mask
+    mask = not_nan(x) if mask is None else entity_mask("mask", as_tensor(mask).to(x.device), x)
+    if not readable(x):
+        return x, mask.to(device)
+    check_finite(x, mask)
+    return x, None if mask.all() else mask.to(device)
 
 
 def as_future(
-    arrivals: Array | None, stays: Array | None, seen: Tensor, steps: int, stride: int
+    arrivals: Array | None,
+    stays: Array | None,
+    seen: Tensor,
+    steps: int,
+    stride: int,
+    device: torch.device,
 ) -> tuple[Tensor | None, Tensor | None]:
     """Check what a caller knows of the ``steps`` frames after ``seen``."""
     if stride > 1 and not (arrivals is None and stays is None):
@@ -45,7 +58,7 @@ def as_future(
                 f"expected {name} of shape {shape}, got {tuple(values.shape)}; "
                 "cover every forecast step and every entity"
             )
-        return None if values is None else _tensor(values, seen.device, name)
+        return None if values is None else _tensor(values, device, name)
 
     shape = (len(seen), steps, *seen.shape[2:])
     stays = checked("stays", stays, *shape[:3])
@@ -57,18 +70,51 @@ def frames_of(x: Tensor, mask: Tensor | None, count: int) -> tuple[Tensor, Tenso
     return x[:, :count], None if mask is None else mask[:, :count]
 
 
-def check_finite(x: Tensor, mask: Tensor | None) -> None:
-    """Refuse a NaN or infinity in a present entity, which would spread to its whole scene."""
-    bad = ~x.isfinite().all(-1) if mask is None else ~x.isfinite().all(-1) & mask
-    if bad.any():
-        raise ValueError(
-            f"expected finite values, got NaN or infinity at x{bad.nonzero()[0].tolist()}; "
-            "for entities that are absent, pass mask=x.isfinite().all(-1)"
-        )
+def presence(x: Tensor, mask: Tensor | None) -> Tensor:
+    """The mask of ``x``, spelt out if it is ``None``."""
+    return torch.ones_like(x[..., 0], dtype=torch.bool) if mask is None else mask
+
+
+def check_resolution(x: Tensor, mask: Tensor | None, dtype: torch.dtype) -> None:
+    """Refuse positions whose moves drown in rounding, as given or in the weights' ``dtype``."""
+    mask = presence(x, mask).to(x.device)
+    moves = x.diff(dim=1)[mask[:, 1:] & mask[:, :-1]]
+    if not moves.any():
+        return
+    rows, move = x[mask][:, moves.any(0)], float(moves.float().square().sum(-1).mean().sqrt())
+    low, high = rows.aminmax(dim=0)
+    for kind, size, fix in (
+        (x.dtype, rows.abs().max(), "read them as float64, or subtract an origin first"),
+        (dtype, (high - low).max() / 2, "give the model a wider dtype, or centre each scene"),
+    ):
+        spacing = torch.finfo(kind).eps * float(size) / 2
+        if spacing > move / 10:
+            raise ValueError(
+                f"expected moves well above rounding, got about {move:.2g} a frame at coordinates "
+                f"of {float(size):.2g}, where {kind} has steps of about {spacing:.2g}; {fix}"
+            )
+
+
+def for_device(values: Tensor, device: torch.device) -> Tensor:
+    """The values on the device, unless they are float64 and it has none, as Apple's GPUs have not.
+
+    A model centres such values on the CPU before it rounds them.
+    """
+    return values.to(device) if values.dtype != torch.float64 or _has_float64(device) else values
+
+
+@functools.cache
+def _has_float64(device: torch.device) -> bool:
+    try:
+        torch.empty(1, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
 
 
 def _tensor(values: Array, device: torch.device, name: str) -> Tensor:
     if not isinstance(values, Tensor):
-        return torch.from_numpy(np.array(values)).to(device)
-    check_tensor(name, values, device)
+        return for_device(as_tensor(values), device)
+    if values.dtype != torch.float64 or values.device == device or _has_float64(device):
+        check_tensor(name, values, device)
     return values

@@ -126,7 +126,7 @@ class DynamicRelations(RelationSource):
 
     def _embed(self, scene: Scene) -> tuple[Tensor, Tensor | None]:
         """Edge embeddings and their mask, with edges on one axis, as the recurrence takes them."""
-        edges = self.encoder(scene.nodes, scene.edges, scene.edge_mask).flatten(2, 3)
+        edges = self.encoder(scene.nodes, scene.edges, scene.mask).flatten(2, 3)
         return edges, None if scene.edge_mask is None else scene.edge_mask.flatten(2)
 
     def _prior(self, scene: Scene, past: Tensor) -> Prior:

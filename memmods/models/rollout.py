@@ -27,6 +27,9 @@ class Forecast(NamedTuple):
     """``(batch, steps, entities)``: which entities are present."""
 
 
+torch.serialization.add_safe_globals([Forecast])
+
+
 @dataclass
 class Rollout:
     """A model's parts, and the state that the frames so far have left them in.

@@ -43,6 +43,11 @@ def access(
     return PoolState(pool, free, readout, reading, writing), applied
 
 
+def interface_width(addressing: Addressing, state: PoolState) -> int:
+    """How many numbers the heads must give for each writer."""
+    return sum(addressing.widths(state.pool.shape[2], state.read_weights.shape[2]).values())
+
+
 def _check_addresses(addresses: Addresses, state: PoolState, addressing: Addressing) -> None:
     """A rule of the user's could otherwise broadcast its way to a wrong result."""
     vector = (*state.readout.shape[:2], state.pool.shape[2])

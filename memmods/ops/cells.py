@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 
 class CellWeights(NamedTuple):
@@ -22,23 +21,22 @@ class CellWeights(NamedTuple):
 
 
 def cell_step(
-    weights: CellWeights, projected: Tensor, read: Tensor, hidden: Tensor, cell: Tensor
+    from_input: Tensor, from_hidden: Tensor, hidden: Tensor, cell: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The next hidden and cell states. A GRU passes ``cell`` through.
+    """The next hidden and cell states. Without a cell state it is a GRU, and with one an LSTM.
 
     Shapes:
-        projected: (rows, gates * hidden_size)
-        read: (rows, read_size)
-        hidden, cell: (rows, hidden_size)
+        from_input, from_hidden: (rows, gates * hidden_size), the first including the last read
+        hidden: (rows, hidden_size)
+        cell: (rows, hidden_size or 0)
     """
-    gates = linear(read, weights.read, projected)
-    if weights.bias is None:
-        enter, forget, candidate, leave = linear(hidden, weights.hidden, gates).chunk(4, 1)
+    if cell.shape[1]:
+        enter, forget, candidate, leave = (from_input + from_hidden).chunk(4, 1)
         cell = torch.addcmul(forget.sigmoid() * cell, enter.sigmoid(), candidate.tanh())
         return leave.sigmoid() * cell.tanh(), cell
     sizes = [2 * hidden.shape[1], hidden.shape[1]]
-    gates, candidate = gates.split_with_sizes(sizes, 1)
-    old_gates, old = linear(hidden, weights.hidden, weights.bias).split_with_sizes(sizes, 1)
+    gates, candidate = from_input.split_with_sizes(sizes, 1)
+    old_gates, old = from_hidden.split_with_sizes(sizes, 1)
     recall, keep = (gates + old_gates).sigmoid().chunk(2, 1)
     candidate = torch.addcmul(candidate, recall, old).tanh()
     return torch.addcmul(candidate, keep, hidden - candidate), cell

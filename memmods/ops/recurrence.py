@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from memmods.ops.access import access
+from memmods.ops.access import access, interface_width
 from memmods.ops.addressing import Addressing
 from memmods.ops.pool import PoolState
 
@@ -68,6 +68,11 @@ def advance(
     memory, hidden, cell = carry
     query, new_cell = step.controller(frame, memory.readout.flatten(0, 1), hidden, cell)
     interface = step.heads(query).unflatten(0, memory.readout.shape[:2])
+    if interface.shape[2:] != (width := interface_width(step.addressing, memory),):
+        raise ValueError(
+            f"expected the heads to give {width} numbers for each entity, got "
+            f"{tuple(interface.shape[2:])}; replace them only by a module of the same width"
+        )
     rule = step.addressing, step.conflict_normalisation
     if autocasting(interface):  # rounding in a pool would add up over a long sequence
         query, new_cell, interface = (x.to(hidden.dtype) for x in (query, new_cell, interface))
@@ -83,20 +88,20 @@ def advance(
     return Carry(memory, hidden, cell), query, applied
 
 
-def restart(carry: Carry, initial: PoolState, writers: Tensor, pools: Tensor | None) -> Carry:
+def restart(carry: Carry, initial: Carry, writers: Tensor, pools: Tensor | None) -> Carry:
     """Take the flagged writers' own state, and the flagged pools, from ``initial``."""
-    flags = (pools, pools, writers, writers.unsqueeze(-1), writers)
-    parts = zip(flags, initial, carry.memory, strict=True)
-    memory = PoolState(*(old if flag is None else new.where(flag, old) for flag, new, old in parts))
     rows = writers.flatten(0, 1)
-    return Carry(memory, carry.hidden.masked_fill(rows, 0), carry.cell.masked_fill(rows, 0))
+    flags = pools, pools, writers, writers.unsqueeze(-1), writers, rows, rows
+    parts = zip(flags, (*initial.memory, *initial[1:]), (*carry.memory, *carry[1:]), strict=True)
+    *memory, hidden, cell = (old if at is None else new.where(at, old) for at, new, old in parts)
+    return Carry(PoolState(*memory), hidden, cell)
 
 
 def unroll(
     step: Step,
     carry: Carry,
     inputs: Inputs,
-    initial: Callable[[], PoolState] | None = None,
+    initial: Callable[[], Carry] | None = None,
     trace: bool = False,
 ) -> tuple[Carry, Tensor, Tensor]:
     """Run every frame. Returns the last carry, the reads and the queries.

@@ -1,5 +1,6 @@
 """Fitting, evaluating and saving models."""
 
+from memmods.training.devices import local_device
 from memmods.training.evaluation import (
     Errors,
     RelationScores,
@@ -25,6 +26,7 @@ __all__ = [
     "evaluate_arrivals",
     "fit",
     "load",
+    "local_device",
     "save",
     "score_relations",
 ]

@@ -10,14 +10,6 @@ from memmods.data import Trajectories
 SCORED_EDGES = 2**13  # per frame, in one batch of an evaluation
 
 
-def from_first_frame(data: Trajectories) -> Trajectories:
-    """Every scene with the padding at its start moved to its end."""
-    time = data.x.shape[1]
-    frames = (data.spans()[0].unsqueeze(1) + torch.arange(time, device=data.x.device)) % time
-    scenes = torch.arange(len(data)).unsqueeze(1)
-    return data.like(data.x[scenes, frames], data.mask[scenes, frames])
-
-
 def trim(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """Drop entities that never appear, as far as the fullest row allows."""
     appears = mask.any(1)

@@ -11,6 +11,7 @@ from torch import Tensor
 from memmods.checks import check_count
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
+from memmods.models.inputs import for_device
 from memmods.training.batches import pieces, trim
 
 Forecaster = RelationalModel | Callable[..., Tensor]
@@ -34,13 +35,16 @@ class RelationScores(NamedTuple):
     accuracy: float
 
 
+torch.serialization.add_safe_globals([Errors, RelationScores])
+
+
 def evaluate(
     model: Forecaster,
     data: Trajectories,
     seen: int,
     steps: int,
     *,
-    units: Trajectories | None = None,
+    units: Trajectories | Tensor | None = None,
     whole_tracks: bool = False,
 ) -> Errors:
     """Forecast ``steps`` frames of each scene from its first ``seen``, and score them.
@@ -52,8 +56,9 @@ def evaluate(
         data: Scenes of at least ``seen + steps`` frames.
         seen: Frames given.
         steps: Frames forecast.
-        units: The data whose range is scaled to ``[-1, 1]``: the training set in the papers, and
-            ``data`` itself by default.
+        units: What the squared error is relative to. By default it is half the widest range of a
+            coordinate of ``data``, wherever the origin is. Give the training set for the papers'
+            units, which have one range over all coordinates, or a tensor with each feature's unit.
         whole_tracks: Score only entities present in all these frames, as is the custom for ETH-UCY.
             Otherwise score each from the last frame seen for as long as it stays.
     """
@@ -62,7 +67,7 @@ def evaluate(
             f"expected seen and steps to cover at most {data.x.shape[1]} frames, "
             f"got {seen} and {steps}; cut longer windows or forecast fewer steps"
         )
-    sums = ErrorSums(units or data, steps)
+    sums = ErrorSums(model, data, units, steps)
     for piece in pieces(data):
         x, mask = piece.x[:, : seen + steps], piece.mask[:, : seen + steps]
         if isinstance(model, RelationalModel):
@@ -75,27 +80,32 @@ def evaluate(
         scored = mask[:, seen - 1 :].cummin(1).values[:, 1:]
         if whole_tracks:
             scored = scored & mask.all(1, keepdim=True)
-        sums.add((forecast - x[:, seen:])[scored], scored.nonzero()[:, 1])
+        sums.add(forecast, x[:, seen:], scored, torch.arange(steps, device="cpu")[:, None])
     return sums.errors()
 
 
 def evaluate_arrivals(
-    model: RelationalModel, data: Trajectories, seen: int, steps: int, *, units: Trajectories
+    model: RelationalModel,
+    data: Trajectories,
+    seen: int,
+    steps: int,
+    *,
+    units: Trajectories | Tensor | None = None,
 ) -> Errors:
     """Forecast every entity after its own first ``seen`` frames, while others come and go.
 
     This is dNRI's protocol for traffic. The arguments are those of :func:`evaluate`.
     """
-    sums = ErrorSums(units, steps)
+    sums = ErrorSums(model, data, units, steps)
     for piece in pieces(data):
         x, mask = to_model(model, piece.x, piece.mask)
         ahead = mask.cumsum(1) - seen
-        known = x.masked_fill(~(mask & (ahead < 1)).unsqueeze(-1), torch.nan)
+        known = x.masked_fill(~(mask & (ahead < 1)).unsqueeze(-1).to(x.device), torch.nan)
         out = model.forecast(
             x[:, :1], x.shape[1] - 1, mask[:, :1], arrivals=known[:, 1:], stays=mask[:, 1:]
         )
         scored = out.mask & (ahead[:, 1:] >= 1) & (ahead[:, 1:] <= steps)
-        sums.add((out.trajectory - x[:, 1:])[scored], ahead[:, 1:][scored] - 1)
+        sums.add(out.trajectory, x[:, 1:], scored, ahead[:, 1:] - 1)
     return sums.errors()
 
 
@@ -103,23 +113,39 @@ def to_model(model: RelationalModel, x: Tensor, mask: Tensor) -> tuple[Tensor, T
     """A batch on the model's device, without the padding that it does not need."""
     if not model.fixed_entities:
         x, mask = trim(x, mask)
-    return x.to(model.device), mask.to(model.device)
+    return for_device(x, model.device), mask.to(model.device)
 
 
 class ErrorSums:
     """Sums of errors by forecast step."""
 
-    def __init__(self, units: Trajectories, steps: int) -> None:
-        self.layout = units.layout
-        self.scale = units.layout.range(units.x[units.mask])[1].cpu().double()
-        self.sums = torch.zeros(steps, 3, dtype=torch.float64)
+    def __init__(
+        self, model: Forecaster, data: Trajectories, units: Trajectories | Tensor | None, steps: int
+    ) -> None:
+        self.layout = data.layout
+        if isinstance(model, RelationalModel) and model.frame.layout.stated > data.layout.stated:
+            self.layout = model.frame.layout
+        if units is None:
+            units = self.layout.range(data.x[data.mask].cpu())[1]
+        elif isinstance(units, Trajectories):
+            units = self.layout.paper_radius(units.x[units.mask].cpu())
+        self.scale = units.cpu().double()
+        self.sums = torch.zeros(steps, 3, dtype=torch.float64, device="cpu")
 
-    def add(self, errors: Tensor, step: Tensor) -> None:
-        errors = errors.cpu().double().nan_to_num(torch.inf, torch.inf, -torch.inf)
+    def add(self, forecast: Tensor, truth: Tensor, scored: Tensor, step: Tensor) -> None:
+        """Count the ``scored`` entities, each at its forecast ``step``, from 0."""
+        if forecast.shape != truth.shape:
+            raise ValueError(
+                f"expected a forecast of shape {tuple(truth.shape)}, got {tuple(forecast.shape)}; "
+                "return every step and feature of every entity"
+            )
+        scored = scored.cpu()
+        errors, step = (forecast.cpu() - truth.cpu())[scored], step.cpu().expand_as(scored)[scored]
+        errors = errors.double().nan_to_num(torch.inf, torch.inf, -torch.inf)
         squared = (errors / self.scale).square().mean(-1)
         distance = self.layout.positions(errors).norm(dim=-1)
         self.sums.index_add_(
-            0, step.cpu(), torch.stack([squared, distance, torch.ones_like(squared)], -1)
+            0, step, torch.stack([squared, distance, torch.ones_like(squared)], -1)
         )
 
     def errors(self) -> Errors:

@@ -1,16 +1,21 @@
 """``fit``, which turns its arguments into a schedule and starts a run."""
 
+import math
+from contextlib import ExitStack
+
 import torch
 
 from memmods.checks import check_count
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
-from memmods.models.inputs import Array
+from memmods.models.inputs import Array, check_resolution
+from memmods.training.augment import Augment, AugmentedBatches
 from memmods.training.batches import Batches
 from memmods.training.checkpoints import RunFolder, describe_run
+from memmods.training.devices import join_processes, own_random_state
 from memmods.training.files import PathLike
 from memmods.training.policies import POLICIES, Policy, Schedule
-from memmods.training.run import Augment, History, Run
+from memmods.training.run import History, Run
 
 LONGEST_WINDOW = 200  # in model steps
 
@@ -40,6 +45,7 @@ def fit(
 
     Args:
         model: The model. Its normalisation is set from ``train``, unless it has one already.
+            In that case the weights given are validated too, and stay if no later ones do better.
         train: Scenes ``(scenes, time, entities, features)``. In an array, NaN marks the absent.
         valid: Scenes that choose the weights by forecast error, or under the paper recipe by
             likelihood.
@@ -61,7 +67,8 @@ def fit(
         policy: The optimisers, learning rates and validation, in place of the recipe's.
         seed: Decides the batches and every random draw.
         folder: Where to keep a checkpoint. The same call resumes from it, to the same result as
-            an unbroken run. A folder that holds anything else is refused.
+            an unbroken run. A folder that is in use, or holds anything else, is refused. So is a
+            model with other starting weights, so seed torch before you build it.
         progress: Show a progress bar.
 
     Raises:
@@ -107,17 +114,23 @@ def fit(
         validate_every=int(-(-steps // validations) if validations else batches.per_epoch),
         seed=int(seed),
     )
-    validate = policy.validation(model, valid, schedule)
-    store = None
-    if folder is not None:
-        more = {"policy": type(policy).__name__, "augment": augment is not None}
-        store = RunFolder(folder, describe_run(model, schedule, train, valid, **more))
-    run = Run(model, policy, schedule, store)
-    if not model.calibrated:
-        model.calibrate(train.x.to(model.device), train.mask.to(model.device))
-    devices = [model.device] if model.device.type == "cuda" else []
-    with torch.random.fork_rng(devices), torch.enable_grad():
-        run.train(batches, validate, augment, progress)
+    if not (0 < schedule.learning_rate < math.inf and 0 <= schedule.weight_decay < math.inf):
+        raise ValueError(
+            "expected a learning_rate above 0 and a weight_decay of 0 or more, got "
+            f"{schedule.learning_rate} and {schedule.weight_decay}; pass finite ones"
+        )
+    join_processes(model.device)
+    augmented = AugmentedBatches(batches, augment, model.device)
+    run = Run(model, policy, schedule, augmented, policy.validation(model, valid, schedule))
+    with ExitStack() as stack:
+        if folder is not None:
+            description = describe_run(model, policy, schedule, train, valid)
+            description["augment"] = augment is not None
+            run.store = RunFolder(folder, model, description, augmented)
+            run.resume(stack.enter_context(run.store.claimed()))
+        stack.enter_context(own_random_state(model.device, train.x.device))
+        stack.enter_context(torch.enable_grad())
+        run.train(train, progress)
     return run.history
 
 
@@ -133,4 +146,6 @@ def _checked(name: str, data: Trajectories | Array, model: RelationalModel) -> T
             f"expected an entity that is present in two frames running, got none in {name} of "
             f"shape {tuple(data.x.shape)}; pass more data, with time on the second axis"
         )
+    model.frame.check_layout(data.layout)
+    check_resolution(model.frame.layout.positions(data.x), data.mask, model.frame.scale.dtype)
     return data

@@ -12,7 +12,7 @@ from torch.optim import AdamW, Optimizer
 
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
-from memmods.training.batches import from_first_frame, pieces
+from memmods.training.batches import pieces
 from memmods.training.evaluation import evaluate, to_model
 from memmods.training.muon import Muon
 
@@ -145,13 +145,14 @@ class DefaultPolicy(Policy):
         """The function also leaves ``model.direct`` at whichever setting forecasts better."""
         windows = self._sample(_windows(valid, schedule.window, overlap=True), model.frame.stride)
         frames, starts = windows.x.shape[1], _forecast_starts(windows, schedule.seen)
+        horizon = max(model.frame.horizon, model.elbo.horizon)
         settings = (False, True) if model.decoder.has_outlook else (False,)
 
         def forecast_error() -> float:
             errors = {}
             for model.direct in settings:
                 curves = [
-                    evaluate(model, windows, seen, min(frames - seen, model.frame.horizon)).squared
+                    evaluate(model, windows, seen, min(frames - seen, horizon)).squared
                     for seen in starts
                 ]
                 mean = torch.cat(curves).nanmean()
@@ -188,7 +189,7 @@ def _windows(valid: Trajectories, window: int, overlap: bool) -> Trajectories:
     length = min(window, int((end - first).max()))
     if valid.x.shape[1] == length:
         return valid
-    return from_first_frame(valid).windows(length, max(length // 2, 1) if overlap else length)
+    return valid.windows(length, max(length // 2, 1) if overlap else length)
 
 
 def _forecast_starts(valid: Trajectories, seen: int | None) -> set[int]:

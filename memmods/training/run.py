@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -12,16 +11,17 @@ import torch
 from torch import Tensor, distributed, nn
 from tqdm.auto import tqdm
 
+from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.models.base import evaluating
-from memmods.training.batches import Batches
+from memmods.training.augment import AugmentedBatches
 from memmods.training.checkpoints import RunFolder
+from memmods.training.devices import own_random_state, processes, rank, seed
 from memmods.training.evaluation import to_model
+from memmods.training.files import describe_model
 from memmods.training.policies import Policy, Schedule
 
 CHECKPOINT_SECONDS = 30
-
-Augment = Callable[[Tensor], Tensor]
 
 
 @dataclass
@@ -31,7 +31,7 @@ class History:
     train: list[float] = field(default_factory=list)
     """The loss at every step."""
     valid: dict[int, float] = field(default_factory=dict)
-    """The validation error after each step at which it was taken."""
+    """The validation error after each step at which it was taken, with 0 for the start."""
     best_step: int = 0
     """The step whose weights the model was left with."""
     cpu_seconds: float = 0.0
@@ -42,58 +42,58 @@ class Run:
     """The state of one training run, which is all that a checkpoint holds."""
 
     def __init__(
-        self, model: RelationalModel, policy: Policy, schedule: Schedule, store: RunFolder | None
+        self,
+        model: RelationalModel,
+        policy: Policy,
+        schedule: Schedule,
+        batches: AugmentedBatches,
+        validate: Callable[[], float],
     ) -> None:
-        self.model, self.policy, self.schedule, self.store = model, policy, schedule, store
+        self.model, self.policy, self.schedule, self.validate = model, policy, schedule, validate
+        self.batches = batches
         self.optimisers = policy.optimisers(model, schedule)
         self.history = History()
+        self.store: RunFolder | None = None
         self.best: dict[str, Any] | None = None
-        checkpoint = store.read() if store else None
-        if checkpoint:
-            model.load_state_dict(checkpoint["weights"])
-            for optimiser, state in zip(self.optimisers, checkpoint["optimisers"], strict=True):
-                optimiser.load_state_dict(state)
-            self.history, self.best = History(**checkpoint["history"]), checkpoint["best"]
-        if (
-            "RANK" in os.environ
-            and "MASTER_ADDR" in os.environ
-            and not distributed.is_initialized()
-        ):
-            distributed.init_process_group("nccl" if model.device.type == "cuda" else "gloo")
-        self.rank, self.processes = 0, 1
-        if distributed.is_initialized():
-            self.rank, self.processes = distributed.get_rank(), distributed.get_world_size()
+        self.best_error = math.inf
+        self.rank, self.processes = rank(), processes()
         if schedule.batch_size < self.processes:
             raise ValueError(
                 f"expected a window for each of {self.processes} processes, got batches of "
                 f"{schedule.batch_size}; raise batch_size or start fewer processes"
             )
 
-    def train(
-        self,
-        batches: Batches,
-        validate: Callable[[], float],
-        augment: Augment | None,
-        progress: bool,
-    ) -> None:
+    def resume(self, checkpoint: dict[str, Any] | None) -> None:
+        """Take up the state of a checkpoint, if there is one."""
+        if checkpoint is None:
+            return
+        self.history, self.best = History(**checkpoint["history"]), checkpoint["best"]
+        if self.best is not None:  # measured again, as an earlier release used other units
+            self.model.load_state_dict(self.best)
+            self.best_error = self._validation_error()
+        self.model.load_state_dict(checkpoint["weights"])
+        for optimiser, state in zip(self.optimisers, checkpoint["optimisers"], strict=True):
+            optimiser.load_state_dict(state)
+
+    def train(self, data: Trajectories, progress: bool) -> None:
         """Take the steps that remain, then load the best weights."""
-        schedule, history = self.schedule, self.history
-        module: nn.Module = self.model.train()
+        model, schedule, history = self.model, self.schedule, self.history
+        module: nn.Module = model.train()
         if self.processes > 1:
             module = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
+        model.direct = model.direct  # once it is set, no training batch changes it
+        if not model.calibrated:
+            model.calibrate(data)
+        elif not history.train:
+            self._validate(0)
         started, saved = time.process_time() - history.cpu_seconds, -math.inf
         try:
             with tqdm(total=schedule.steps, disable=not progress or self.rank > 0) as bar:
                 bar.update(len(history.train))
                 for step in range(len(history.train) + 1, schedule.steps + 1):
-                    torch.manual_seed(hash((schedule.seed, step, self.rank)))
-                    x, mask = (part[self.rank :: self.processes] for part in batches[step - 1])
-                    if augment is not None:
-                        x = augment(x.masked_fill(~mask.unsqueeze(-1), torch.nan))
-                        mask = ~x.isnan().any(-1)
-                    self._step(module, x, mask, step)
+                    self._step(module, *self.batches[step], step)
                     if step % schedule.validate_every == 0 or step == schedule.steps:
-                        self._validate(validate, step)
+                        self._validate(step)
                         bar.set_description(f"validation error {history.valid[step]:.3g}")
                     history.cpu_seconds = time.process_time() - started
                     if time.monotonic() - saved > CHECKPOINT_SECONDS or step == schedule.steps:
@@ -123,19 +123,23 @@ class Run:
             optimiser.step()
         self.history.train.append(loss.item())
 
-    def _validate(self, validate: Callable[[], float], step: int) -> None:
-        torch.manual_seed(self.schedule.seed)
+    def _validate(self, step: int) -> None:
         if self.processes > 1:  # batch norm's statistics differ, and the choice must not
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
-        with evaluating(self.model), torch.no_grad():
-            error = validate()
-        if error <= min(self.history.valid.values(), default=math.inf):
-            self.best, self.history.best_step = copy.deepcopy(self.model.state_dict()), step
-        self.history.valid[step] = math.inf if math.isnan(error) else error
+        self.history.valid[step] = error = self._validation_error()
+        if error < self.best_error or self.best is None:
+            self.best, self.best_error = copy.deepcopy(self.model.state_dict()), error
+            self.history.best_step = step
+
+    def _validation_error(self) -> float:
+        with own_random_state(self.model.device), evaluating(self.model), torch.no_grad():
+            seed(self.schedule.seed, self.model.device)
+            error = self.validate()
+        return math.inf if math.isnan(error) else error
 
     def _checkpoint(self) -> None:
         if self.store and self.rank == 0:
             optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
-            state = {"weights": self.model.state_dict(), "optimisers": optimisers}
-            self.store.write(state | {"history": asdict(self.history), "best": self.best})
+            state = {"optimisers": optimisers, "history": asdict(self.history), "best": self.best}
+            self.store.write(describe_model(self.model) | state)

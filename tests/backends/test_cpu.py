@@ -1,4 +1,6 @@
+import errno
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -85,13 +87,52 @@ def test_importing_the_package_leaves_numba_alone():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_only_a_first_compilation_is_announced(tmp_path):
+def cached_function(folder):
+    """A function under the kernels' cache, as a new process would find it."""
+    import numba
+
+    from memmods.backends.cpu.cache import KernelCache
+
+    if not (source := folder / "source.py").exists():
+        source.write_text("def triple(x):\n    return 3 * x\n")
+    function = runpy.run_path(str(source), run_name="builtins")["triple"]
+    kernel = numba.njit(function)
+    kernel._cache = KernelCache(function)
+    return kernel
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("damage", ["empty", "cut", "zeroed"])
+def test_a_damaged_cache_is_compiled_again(tmp_path, caplog, suffix, damage):
+    assert cached_function(tmp_path)(1) == 3
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    whole, half = path.read_bytes(), path.stat().st_size // 2
+    zeroed = whole[:half] + bytes(40) + whole[half + 40 :]
+    path.write_bytes({"empty": b"", "cut": whole[:half], "zeroed": zeroed}[damage])
+    for announcements in 2, 2:  # the second finds it mended
+        assert cached_function(tmp_path)(2) == 6
+        assert caplog.text.count("compiling") == announcements
+
+
+def test_a_full_disk_does_not_stop_a_compilation(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    assert cached_function(tmp_path)(2) == 6
+
+
+def test_a_kernel_is_compiled_before_subnormals_are_flushed(monkeypatch):
+    flushing = []
+
+    def kernel(config, start, stop, *arrays):
+        flushing.append(sys.float_info.min / 2 == 0)
+        kernel.overloads = ["compiled"]
+
+    kernel.overloads = []
+    monkeypatch.setattr(launch, "compiled", lambda name: kernel)
     PerEntityMemory(4, 8)(torch.randn(1, 1, 4))
-    code = "from memmods.backends.cpu.launch import compiled; compiled('forward')"
-    for more, announced in ({}, False), ({"NUMBA_CACHE_DIR": str(tmp_path)}, True):
-        command = [sys.executable, "-c", code]
-        done = subprocess.run(command, env=os.environ | more, capture_output=True, check=True)
-        assert (b"compiling" in done.stderr) == announced
+    assert flushing[0] is False and sys.float_info.min / 2 > 0
 
 
 @pytest.mark.parametrize("source", ["ops/pool.py", "backends/cpu/simd/rows.py"])

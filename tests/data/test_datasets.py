@@ -1,8 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
+from memmods import evaluate
 from memmods.data import basketball, eth_ucy, ind, read_tracks
+from memmods.models import constant_velocity
 
 
 def test_basketball(shared):
@@ -45,8 +48,9 @@ def test_raw_plays_read_as_tracks(shared):
 def test_eth_ucy_matches_the_file(shared):
     test = eth_ucy(shared / "data/eth_ucy", "univ").test
     at = {(f, i): xy for f, i, *xy in np.loadtxt(shared / "data/eth_ucy/students001.txt")}
-    for step in (0, 19):
-        frame = 10 * (1 + 100 + step)
+    assert torch.equal(test.x[:, 0, :, 2:], test.x[:, 1, :, 2:]), "it saw a frame before the window"
+    for step in (1, 19):
+        frame = 10 * (100 + step)
         expected = [
             [*xy, *np.subtract(xy, at[f - 10, i])]
             for (f, i), xy in sorted(at.items())
@@ -55,14 +59,23 @@ def test_eth_ucy_matches_the_file(shared):
         np.testing.assert_allclose(test.x[100, step][test.mask[100, step]], expected, atol=1e-5)
 
 
+def test_eth_ucy_has_the_published_test_windows(shared):
+    places = "eth", "hotel", "univ", "zara1", "zara2"
+    tests = [eth_ucy(shared / "data/eth_ucy", place).test for place in places]
+    assert [int(test.mask.all(1).sum()) for test in tests] == [364, 1197, 24334, 2356, 5910]
+    errors = [evaluate(constant_velocity, t, 8, 12, whole_tracks=True).distance for t in tests]
+    mean = torch.stack(errors).mean(0)
+    assert (mean.mean(), mean[-1]) == pytest.approx((0.534, 1.148), abs=1e-3)
+
+
 def test_eth_ucy_splits_share_no_frame(shared, tmp_path):
     for index, file in enumerate(sorted((shared / "data/eth_ucy").iterdir())):
         np.savetxt(tmp_path / file.name, [(10 * t, 1, t, index) for t in range(101)])
     train, valid, test = (split.x[:, :, 0] for split in eth_ucy(tmp_path, "hotel"))
     assert test[..., 1].unique().tolist() == [1]
     assert train[..., 1].unique().tolist() == valid[..., 1].unique().tolist() == [0, *range(2, 8)]
-    assert train[..., 0].unique().tolist() == list(range(1, 81))
-    assert valid[..., 0].unique().tolist() == list(range(81, 101))
+    assert train[..., 0].unique().tolist() == list(range(80))
+    assert valid[..., 0].unique().tolist() == list(range(80, 101))
 
 
 def test_ind(tmp_path):
@@ -73,9 +86,10 @@ def test_ind(tmp_path):
         columns += ["xVelocity", "yVelocity"]
         pd.DataFrame(rows, columns=columns).to_csv(tmp_path / f"{recording:02}_tracks.csv")
         (tmp_path / f"{recording:02}_tracksMeta.csv").touch()
-    splits = ind(tmp_path, window=3)
+    splits = ind(tmp_path, window=3, test_window=3)
     assert [len(split) for split in splits] == [38, 14, 14]
     assert splits.test.mask[:2].int().tolist() == [[[1, 0], [1, 0], [1, 1]], [[1, 0]] * 3]
+    assert [split.x.shape[1] for split in ind(tmp_path)] == [100, 100, 50]
     assert splits.test.x[1, :, 0].tolist() == [[f, 26, 25, 1] for f in (30, 40, 50)]
 
 

@@ -61,12 +61,13 @@ def test_indexing(index, rows):
 def test_windows_match_a_loop(length, stride, density):
     x, relations = torch.randn(3, 11, 5, 2), torch.randint(9, (3, 11, 5, 5))
     mask = torch.rand(3, 11, 5) < density
-    mask[0, -1, 0], mask[1, 7:] = True, False
+    mask[0, [0, -1], 0], mask[1, 7:] = True, False
     windows = Trajectories(x, mask, relations).windows(length, stride)
     widths = []
     for scene in range(3):
         end = max((t + 1 for t in range(11) if mask[scene, t].any()), default=0)
-        for start in range(0, end - length + 1, stride):
+        first = min((t for t in range(11) if mask[scene, t].any()), default=0)
+        for start in range(first, end - length + 1, stride):
             span = (scene, slice(start, start + length))
             kept = mask[span].any(0)
             if width := int(kept.sum()):

@@ -109,12 +109,13 @@ def test_traffic_in_the_layout_of_ind(run, tmp_path):
         rows = [
             (user, frame, (user + 1) * (frame - start) / 25, user, user + 1, 0)
             for user, start in enumerate([0, 30, 70])
-            for frame in range(start, start + 200)
+            for frame in range(start, start + 500)
         ]
         columns = ["trackId", "frame", "xCenter", "yCenter", "xVelocity", "yVelocity"]
         pd.DataFrame(rows, columns=columns).to_csv(folder / f"{recording:02}_tracks.csv")
     results = tables(run("traffic.py", f"--scene ind --data {folder} {TINY}"), "scenes.png")
     rows = results["Each after its first 2 frames"]
+    assert "step 40" in rows["constant velocity"][""]
     assert rows["constant velocity"][""]["FDE"] < 1e-3 and rows["MemDNRI"]["seed 0"]["FDE"] < 0.5
 
 

@@ -101,6 +101,9 @@ def test_a_policy_of_ones_own_takes_the_steps():
         def rate(self, step, schedule):
             return 0.25
 
+        def validation(self, model, valid, schedule):
+            return iter([2, 1]).__next__
+
     model, x = stirred(KINDS["dnri"]()).train(), walks(batch=1)
     weight = model.decoder.drive.linear.weight
     expected = weight - 0.25 * torch.autograd.grad(model(x).loss, weight)[0]

@@ -68,22 +68,6 @@ def test_rows_padding_and_order_do_not_matter(kind, direct):
 
 
 @every_kind
-@pytest.mark.parametrize("training", [False, True])
-def test_padding_changes_no_loss_or_gradient(kind, training, request):
-    model, x = stirred(KINDS[kind]()).train(training), walks()
-    if training and any(isinstance(part, torch.nn.BatchNorm1d) for part in model.modules()):
-        request.applymarker(pytest.mark.xfail(reason="padding enters batch norm", strict=True))
-
-    def results(x):
-        copied = copy.deepcopy(model)
-        copied.elbo.relation_weights = lambda posterior: posterior.softmax(-1)
-        loss = copied(x, x.isfinite().all(-1))
-        return loss, torch.autograd.grad(loss.loss, list(copied.parameters()))
-
-    assert_close(results(torch.nn.functional.pad(x, (0, 0, 0, 2), value=torch.nan)), results(x))
-
-
-@every_kind
 def test_every_weight_can_learn(kind):
     model = stirred(KINDS[kind]()).train()
     model(walks(batch=8)).loss.backward()

@@ -81,19 +81,18 @@ def test_fit_shows_progress_and_leaves_the_callers_random_numbers(scenes, capsys
 @pytest.mark.parametrize("last", [1, 5, 9])
 def test_an_interrupted_run_resumes_to_the_same_result(kind, last, scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
-    lives = iter(range(last))
 
     def jitter(x):
         return x + 0.01 * torch.randn_like(x)
 
-    def dying(x):
-        next(lives)
-        return jitter(x)
-
+    lives = iter(range(last))
     with pytest.raises(StopIteration):
-        trained(kind, scenes, augment=dying, folder=tmp_path)
-    lives = iter(range(10 - last))
-    resumed, history = trained(kind, scenes, augment=dying, folder=tmp_path)
+        trained(kind, scenes, augment=lambda x: (next(lives), jitter(x))[1], folder=tmp_path)
+    steps, step = [], run.Run._step
+    with monkeypatch.context() as patch:
+        patch.setattr(run.Run, "_step", lambda *a: steps.append(a[-1]) or step(*a))
+        resumed, history = trained(kind, scenes, augment=jitter, folder=tmp_path)
+    assert steps == list(range(last + 1, 11))
     unbroken, expected = trained(kind, scenes, augment=jitter)
     assert (history.train, history.valid) == (expected.train, expected.valid)
     assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)

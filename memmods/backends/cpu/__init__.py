@@ -13,6 +13,7 @@ from memmods.backends.base import Call, Kernel
 from memmods.backends.cpu.autograd import fused_access, fused_unroll
 from memmods.backends.modes import plain, transformed
 from memmods.ops import AllocatingAddressing, PaperAddressing
+from memmods.ops.access import interface_width
 from memmods.ops.recurrence import Carry, autocasting
 
 INSTALLED = find_spec("numba") is not None
@@ -46,11 +47,13 @@ class NumbaSequence(NumbaStep):
         if reason := super().limitation(call):
             return reason
         if call.weights is None:
-            return "the controller is not the built-in LSTM or GRU"
+            return "it needs the built-in LSTM or GRU, with no hook or wrapper on it or the heads"
         if call.inputs.reset is not None:
             return "it does not apply reset="
         if autocasting(call.inputs.x) or not plain(call.inputs.x, *call.weights):
             return "autocast is on, or the input and weights are not plain float32 tensors"
+        if not _shapes_agree(call):
+            return "a weight does not have the shape that the layer was built with"
         (steps, rows, _), size = call.inputs.x.shape, call.carry.hidden.shape[1]
         if size > 256 and steps < 4 and rows < size // 2:
             return "the call is too short to repay packing such wide weights"
@@ -60,3 +63,13 @@ class NumbaSequence(NumbaStep):
 
     def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
         return fused_unroll(call)
+
+
+def _shapes_agree(call: Call) -> bool:
+    """The kernel reads through raw pointers, and tells a GRU from an LSTM by its bias."""
+    memory, hidden, cell = call.carry
+    size, lstm = hidden.shape[1], cell.shape[1] > 0
+    gates, width = (4 if lstm else 3) * size, interface_width(call.step.addressing, memory)
+    recurrent = (gates, memory.readout.shape[2]), (gates, size), None if lstm else (gates,)
+    shapes = [None if weight is None else weight.shape for weight in call.weights or ()]
+    return shapes == [*recurrent, (width, size), (width,)] and call.inputs.x.shape[2] == gates

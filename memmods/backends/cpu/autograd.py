@@ -14,7 +14,7 @@ from memmods.backends.linear import summed_outer
 from memmods.backends.modes import needs_reference, plain, reference_gradients
 from memmods.ops import Addressing, PoolState
 from memmods.ops.access import access
-from memmods.ops.cells import CellWeights, cell_step
+from memmods.ops.cells import cell_step
 from memmods.ops.recurrence import Carry, Inputs, Step, unroll
 
 _NO_WEIGHTS = (None,) * 5
@@ -84,10 +84,14 @@ def _forward(
 
 
 def _reference(rule: RuleOptions, present: Tensor | None, x: Tensor, *rest: Any) -> list[Tensor]:
-    controller, heads = (lambda frame, read, hidden, cell: (frame, cell)), lambda query: query
-    if rest[0] is not None:
-        controller = partial(cell_step, CellWeights(*rest[:3]))
-        heads = partial(linear, weight=rest[3], bias=rest[4])
+    def controller(x: Tensor, read: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        if rest[0] is None:
+            return x, cell
+        return cell_step(linear(read, rest[0], x), linear(hidden, *rest[1:3]), hidden, cell)
+
+    def heads(query: Tensor) -> Tensor:
+        return query if rest[3] is None else linear(query, *rest[3:5])
+
     step = Step(controller, heads, *rule.reference())
     last, reads, queries = unroll(step, _carry(*rest[5:]), Inputs(x, present))
     return [reads, queries[..., : last.hidden.shape[1]], *last.memory, last.hidden, last.cell]

@@ -1,8 +1,8 @@
 """Compile a kernel once per installation, and run it over a batch of pools."""
 
+import contextlib
 import functools
 import hashlib
-import logging
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -56,11 +56,14 @@ def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequen
 
     def run(start: int, stop: int) -> None:
         scratch = [x.new_empty(part) for part in shapes]
+        arrays = [_described(group) for group in (scratch, *tensors)]
+        if not kernel.overloads:  # compile first: NumPy warns if it finds subnormals flushed
+            kernel(config, 0, 0, *arrays)
         # Sharp addresses are full of subnormal numbers, which are slow on x86.
         flushing = sys.float_info.min / 2 == 0
         torch.set_flush_denormal(True)
         try:
-            kernel(config, start, stop, *map(_described, (scratch, *tensors)))
+            kernel(config, start, stop, *arrays)
         finally:
             torch.set_flush_denormal(flushing)
 
@@ -83,20 +86,14 @@ def compiled(name: str) -> Any:
     import numba
 
     from memmods.backends.cpu import loops
+    from memmods.backends.cpu.cache import KernelCache
 
     # Numba names its cache after the function, and watches only the file that defines it.
     function: Any = getattr(loops, name)
     function.__qualname__ = f"{name}_{source_digest()}"
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        kernel = numba.njit(function, cache=True, **options)
-    except RuntimeError:  # no folder can be written to
-        kernel = numba.njit(function, **options)
-    folder = kernel.stats.cache_path
-    if folder is None or not any(Path(folder).glob(f"*{function.__qualname__}*.nbc")):
-        logging.getLogger("memmods").warning(
-            "memmods is compiling its %s kernel, which takes some seconds, once", name
-        )
+    kernel = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    with contextlib.suppress(RuntimeError):  # no folder can be written to
+        kernel._cache = KernelCache(function)
     return kernel
 
 

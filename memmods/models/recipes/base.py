@@ -18,12 +18,14 @@ class Recipe(ABC):
 
     Attributes:
         frame_type: The class of coordinate frame that its parts can work in.
+        frame_options: The options that only build the frame, and that a given frame overrules.
         forced_frames: How many true frames the decoder of a static model gets in training before
             it is fed its own predictions, or ``None`` for all.
     """
 
     name: ClassVar[str]
     frame_type: ClassVar[type] = Frame
+    frame_options: ClassVar[tuple[str, ...]] = ()
     forced_frames: ClassVar[int | None] = None
 
     features: int
@@ -47,6 +49,14 @@ class Recipe(ABC):
     def keywords(self) -> dict[str, Any]:
         """Arguments that build this recipe's models again, whatever the defaults become."""
         return {"recipe": self.name, **asdict(self)}
+
+    def check_frame(self, frame: Any) -> None:
+        """Refuse a frame of the caller's that contradicts these options."""
+        if frame.layout.features != self.features:
+            raise ValueError(
+                f"expected a frame of {self.features} features, got {frame.layout.features}; "
+                "give the frame and the model the same number"
+            )
 
     @abstractmethod
     def build_frame(self) -> Frame:

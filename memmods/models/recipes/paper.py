@@ -7,18 +7,20 @@ stand elsewhere: Eq 4 to 7 in ``graph/encoder.py``, Eq 8 and 9 in ``models/relat
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn.functional import batch_norm
 
 from memmods.backends.linear import Linear
 from memmods.checks import check_choice, check_count
+from memmods.data.trajectories import spans, take_frames
 from memmods.graph import AbsoluteFrame, Frame, Scene
 from memmods.graph.blocks import EntityLSTM, mlp
-from memmods.graph.edges import edge_mask, incoming_count, incoming_mean
-from memmods.graph.encoder import EdgeEncoder
+from memmods.graph.edges import incoming_count, incoming_mean
+from memmods.graph.encoder import EdgeEncoder, Tail
 from memmods.graph.messages import TypedMessages
 from memmods.memory import PerEntityMemory, SharedAddressedMemory
 from memmods.models.decoder import Decoder, Edges, Prediction
@@ -31,6 +33,7 @@ from memmods.models.relations import (
     StaticRelations,
 )
 from memmods.models.step import Output
+from memmods.ops.recurrence import split_time
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -91,8 +94,8 @@ class PaperRecipe(Recipe):
     def build_decoder(self, frame: Frame, source: RelationSource, memory: bool) -> Decoder:
         """Section 4.3."""
         if self.decoder == "recurrent":
-            pool = self.entity_pool if memory else None
-            return RecurrentDecoder(frame, self.hidden_size, self.edge_types, self.rounds, pool)
+            sizes = frame, self.hidden_size, self.edge_types, self.rounds
+            return MemoryDecoder(*sizes, self.entity_pool) if memory else RecurrentDecoder(*sizes)
         if memory:
             raise ValueError(
                 "the entity memory needs a recurrent decoder; "
@@ -106,10 +109,7 @@ class PaperRecipe(Recipe):
         return PaperELBO(self._fixed_prior() if sparse else None)
 
     def _encoder(self, node_size: int, edge_size: int) -> EdgeEncoder:
-        def tail(size: int) -> nn.Module:
-            return nn.Sequential(_elu(), Linear(size, size), _elu(), FlatBatchNorm(size))
-
-        return _xavier(EdgeEncoder(node_size, edge_size, self.edge_size, tail))
+        return _xavier(EdgeEncoder(node_size, edge_size, self.edge_size, BatchNormTail))
 
     def _head(self, input_size: int, size: int) -> nn.Module:
         return _xavier(mlp(input_size, size, size, self.edge_types, activation=_elu))
@@ -119,11 +119,29 @@ class PaperRecipe(Recipe):
         return torch.tensor([none] + [(1 - none) / (self.edge_types - 1)] * (self.edge_types - 1))
 
 
+class BatchNormTail(Tail):
+    """The rest of a two-layer MLP, and batch norm over the rows that are present."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(_elu(), Linear(size, size), _elu(), FlatBatchNorm(size))
+
+    def forward(self, x: Tensor, present: Tensor | None = None) -> Tensor:
+        if present is None or not self.training:
+            return super().forward(x)
+        rows = super().forward(x[present])
+        return rows.new_zeros(x.shape).index_put((present,), rows)
+
+
 class FlatBatchNorm(nn.BatchNorm1d):
-    """Batch norm over every axis but the last."""
+    """Batch norm over every axis but the last. A single row has no variance, and sets nothing."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flatten(0, -2)).view_as(input)
+        rows = input.flatten(0, -2)
+        if len(rows) > 1:
+            return super().forward(rows).view_as(input)
+        state = {name: buffer.clone() for name, buffer in self.named_buffers()}
+        mean, variance = state["running_mean"], state["running_var"]
+        return batch_norm(rows, mean, variance, self.weight, self.bias).view_as(input)
 
 
 class WindowSummary(nn.Module):
@@ -141,17 +159,19 @@ class WindowSummary(nn.Module):
         if mask is None:
             mask = torch.ones_like(scene.nodes[..., 0], dtype=torch.bool)
         frames = torch.cat([scene.nodes, mask.unsqueeze(-1)], -1)
+        first, end = spans(mask)
         if state is None:
-            state = frames[:, :1].expand(-1, self.window - 1, -1, -1)
-        frames = torch.cat([state, frames], 1)
-        windows = frames.unfold(1, self.window, 1)[:, -1 if last_only else 0 :]
+            time = torch.arange(1 - self.window, frames.shape[1], device=frames.device)
+            frames = take_frames(frames, time.maximum(first[:, None]))
+        else:
+            frames = torch.cat([state, frames], 1)
+        state = frames[:, frames.shape[1] - self.window + 1 :]
+        if last_only:
+            time = torch.arange(self.window, device=frames.device)
+            frames = take_frames(frames, time + (end[:, None] - 1).clamp(min=0))
+        windows = frames.unfold(1, self.window, 1)
         nodes = rearrange(windows[..., :-1, :], "... feature window -> ... (window feature)")
-        present = edge_mask(windows[..., -1, :].any(-1))
-        return self.encoder(nodes, None, present), frames[:, frames.shape[1] - self.window + 1 :]
-
-
-class CellState(NamedTuple):
-    hidden: Tensor
+        return self.encoder(nodes, None, windows[..., -1, :].any(-1)), state
 
 
 class MessageCell(nn.Module):
@@ -173,57 +193,65 @@ class MessageCell(nn.Module):
         new = torch.addcmul(new_x, (reset_x + reset_m).sigmoid(), new_m).tanh()
         return torch.addcmul(new, (keep_x + keep_m).sigmoid(), hidden - new)
 
-    def initial_state(self, batch: int, entities: int) -> CellState:
-        """With :meth:`step`, this lets the cell stand where the entity memory would."""
-        return CellState(self.from_input.weight.new_zeros(batch, entities, self.hidden_size))
-
-    def step(self, x: Tensor, state: Any, mask: Tensor | None) -> tuple[Tensor, CellState]:
-        new = self(x, state.hidden)
-        return new, CellState(new if mask is None else new.where(mask.unsqueeze(-1), state.hidden))
-
 
 class RecurrentDecoder(Decoder):
-    """Eq 16 to 20: messages between hidden states drive a cell, which may control EntMem.
+    """Eq 16 to 20 without a memory: messages between hidden states drive a cell."""
 
-    ``pool`` is that memory's ``(slots, slot_size)``, or ``None`` for no memory.
-    """
-
-    def __init__(
-        self, frame: Frame, size: int, edge_types: int, rounds: int, pool: tuple[int, int] | None
-    ) -> None:
+    def __init__(self, frame: Frame, size: int, edge_types: int, rounds: int) -> None:
         super().__init__()
-        self.rounds = rounds
+        self.size, self.rounds = size, rounds
         self.messages = TypedMessages(size, size, edge_types, torch.tanh_)
-        inputs = size + frame.node_size
-        self.recurrence: MessageCell | PerEntityMemory
-        if pool is None:
-            self.recurrence = MessageCell(inputs, size)
-        else:
-            cell = MessageCell(inputs + pool[1], size)
-            self.recurrence = PerEntityMemory(
-                inputs, size, slots=pool[0], slot_size=pool[1], controller=cell, addressing="paper"
-            )
+        self.recurrence = self._build_recurrence(size + frame.node_size)
         self.output = _output_layers(size, size, frame)
 
     def forward(self, scene: Scene, edges: Edges, state: Any) -> tuple[Prediction, Any]:
-        batch, time, entities, _ = scene.nodes.shape
-        if state is None:
-            state = self.recurrence.initial_state(batch, entities)
+        batch, _, entities, _ = scene.nodes.shape
+        hidden, pools = state or (scene.nodes.new_zeros(batch, 1, entities, self.size), None)
         senders = incoming_count(edges.weights, scene.edge_mask).unsqueeze(-1)
         weights = edges.weights / (senders * (edges.weights.shape[-1] - 1))
-        masks = [None] * time if scene.mask is None else scene.mask.unbind(1)
         outputs = []
-        for x, weight, mask in zip(scene.nodes.unbind(1), weights.split(1, 1), masks, strict=True):
-            messages = self._pass_messages(state.hidden.unsqueeze(1), weight).squeeze(1)
-            output, state = self.recurrence.step(torch.cat([messages, x], -1), state, mask)
+        for x, weight, mask in split_time([scene.nodes, weights, scene.mask], 1, dim=1):
+            x = torch.cat([self._pass_messages(hidden, weight), x], -1)
+            output, hidden, pools = self._step(x, hidden, pools, mask)
             outputs.append(output)
-        return Prediction(self.output(torch.stack(outputs, 1)).unsqueeze(-2)), state
+        return Prediction(self.output(torch.cat(outputs, 1)).unsqueeze(-2)), (hidden, pools)
+
+    def _build_recurrence(self, input_size: int) -> nn.Module:
+        return MessageCell(input_size, self.size)
+
+    def _step(self, x: Tensor, hidden: Tensor, pools: Any, mask: Tensor | None) -> tuple[Any, ...]:
+        new = self.recurrence(x, hidden)
+        return new, new if mask is None else new.where(mask.unsqueeze(-1), hidden), None
 
     def _pass_messages(self, hidden: Tensor, weights: Tensor) -> Tensor:
         messages = self.messages(hidden, weights)
         for _ in range(1, self.rounds):
             messages = self.messages(hidden + messages, weights)
         return messages
+
+
+class MemoryDecoder(RecurrentDecoder):
+    """Eq 16 to 20: the cell controls EntMem, whose ``pool`` is ``(slots, slot_size)``."""
+
+    def __init__(
+        self, frame: Frame, size: int, edge_types: int, rounds: int, pool: tuple[int, int]
+    ) -> None:
+        self.slots, self.slot_size = pool
+        super().__init__(frame, size, edge_types, rounds)
+
+    def _build_recurrence(self, input_size: int) -> nn.Module:
+        return PerEntityMemory(
+            input_size,
+            self.size,
+            slots=self.slots,
+            slot_size=self.slot_size,
+            controller=MessageCell(input_size + self.slot_size, self.size),
+            addressing="paper",
+        )
+
+    def _step(self, x: Tensor, hidden: Tensor, pools: Any, mask: Tensor | None) -> tuple[Any, ...]:
+        output, pools = self.recurrence(x, pools, mask)
+        return output, pools.hidden.unsqueeze(1), pools
 
 
 class MLPDecoder(Decoder):

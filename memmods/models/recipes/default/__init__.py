@@ -11,7 +11,7 @@ from memmods.checks import check_choice, check_count
 from memmods.data import FeatureLayout
 from memmods.graph import RelativeFrame, Scene
 from memmods.graph.blocks import EntityLSTM, mlp
-from memmods.graph.encoder import EdgeEncoder
+from memmods.graph.encoder import EdgeEncoder, Tail
 from memmods.graph.relative import SYMMETRIES
 from memmods.memory import PerEntityMemory, SharedAddressedMemory
 from memmods.models.decoder import Decoder
@@ -39,6 +39,7 @@ class DefaultRecipe(Recipe):
 
     name = "default"
     frame_type = RelativeFrame
+    frame_options = "velocities", "symmetries", "identities", "stride"
 
     hidden_size: int = 64
     edge_size: int = 32
@@ -61,15 +62,32 @@ class DefaultRecipe(Recipe):
         check_choice("outlook_loss", self.outlook_loss, HUBER_THRESHOLDS)
         check_choice("long_range", self.long_range, [False, True])
         self.long_range = bool(self.long_range)
-        self.velocities = FeatureLayout.of(self.features, self.velocities).velocities
         stated = self.symmetries
         self.symmetries = (stated,) if isinstance(stated, str) else tuple(stated)
         for symmetry in self.symmetries:
             check_choice("each symmetry", symmetry, SYMMETRIES)
 
+    def keywords(self) -> dict[str, Any]:
+        velocities = FeatureLayout.of(self.features, self.velocities).velocities
+        return super().keywords() | {"velocities": velocities}
+
+    def check_frame(self, frame: Any) -> None:
+        super().check_frame(frame)
+        for name in self.frame_options:
+            value = getattr(self, name)
+            if value not in (getattr(DefaultRecipe, name), frame.keywords()[name]):
+                raise ValueError(
+                    f"{name}={value!r} is not what the frame was built with; pass it to the frame"
+                )
+        if 1 < frame.horizon < self.horizon:
+            raise ValueError(
+                f"expected a frame that covers the horizon of {self.horizon}, got {frame.horizon}; "
+                "give both the same horizon"
+            )
+
     def build_frame(self) -> RelativeFrame:
         facts = self.symmetries, self.identities, self.stride, self.horizon
-        return RelativeFrame(self.features, bool(self.velocities), *facts)
+        return RelativeFrame(self.features, self.velocities, *facts)
 
     def build_dynamic_relations(self, frame: RelativeFrame, memory: bool) -> RelationSource:
         size, (slots, slot_size) = self.relation_size, self.relation_pool
@@ -112,8 +130,8 @@ class DefaultRecipe(Recipe):
         return kind(frame, self.horizon, self.outlook_loss)
 
     def _encoder(self, frame: RelativeFrame) -> EdgeEncoder:
-        def tail(size: int) -> nn.Module:  # unlike batch norm, it lets no row or frame leak
-            return nn.Sequential(nn.LayerNorm(size), nn.SiLU())
+        def tail(size: int) -> Tail:  # unlike batch norm, it lets no row or frame leak
+            return Tail(nn.LayerNorm(size), nn.SiLU())
 
         return EdgeEncoder(frame.node_size, frame.edge_size, self.edge_size, tail)
 
@@ -132,7 +150,7 @@ class MeanSummary(nn.Module):
         self.encoder = encoder
 
     def forward(self, scene: Scene, state: Any, last_only: bool) -> tuple[Tensor, Any]:
-        edges = self.encoder(scene.nodes, scene.edges, scene.edge_mask)
+        edges = self.encoder(scene.nodes, scene.edges, scene.mask)
         edges = nn.functional.pad(edges, (0, 1), value=1)
         if scene.edge_mask is not None:
             edges = edges * scene.edge_mask.unsqueeze(-1)

@@ -37,6 +37,10 @@ class LearnedVarianceELBO(Objective):
         self.step_noise = nn.Parameter(torch.zeros(frame.stride))
         self.register_buffer("updates", torch.tensor(0))
 
+    def reset_running_stats(self) -> None:
+        """Start the warm-up again."""
+        self.updates.zero_()
+
     def forward(self, frame: Any, output: Output, target: Target) -> Loss:
         scene, prediction, prior, posterior = output
         prior, posterior = prior.log_softmax(-1), posterior.log_softmax(-1)

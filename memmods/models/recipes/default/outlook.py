@@ -62,7 +62,7 @@ class Outlook(nn.Module):
         self.block = _residual_branch(size)
         self.curves = VectorHead(size, 2 * knots, axes, frame.dimensions, not frame.isotropic)
         place = (knots - 1) * torch.linspace(0, 1, horizon).sqrt().unsqueeze(-1)
-        hats = (1 - (place - torch.arange(knots)).abs()).clamp(min=0)
+        hats = (1 - (place - torch.arange(knots, device=place.device)).abs()).clamp(min=0)
         self.blend = nn.Parameter(hats.expand(2, -1, -1).clone())
 
     def hidden_weights(self) -> list[Tensor]:
