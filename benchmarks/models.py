@@ -81,6 +81,7 @@ def measure(shape, task, args):
     models = {name: model.to(args.device) for name, model in ours.items()}
     for model in models.values():
         model.calibrate(x)
+        model.direct = False  # as in fit, no training batch is spent on choosing it
     if importlib.util.find_spec("dnri"):
         models[PEER] = public_dnri(entities, features, edge_types, args.device)
     jobs = {name: job(task, name, model, x) for name, model in models.items()}

@@ -30,7 +30,7 @@ def constant_velocity(
     seen = Trajectories(x, mask, velocities=layout)
     move = _last_move(seen)
     if seen.layout.velocities and x.shape[1] > 2:
-        measured, better = _measured_move(seen)
+        measured, better = _measured_move(seen, lag=min(steps, (x.shape[1] - 1) // 2))
         move = measured.where(better, move)
     return _extrapolate(seen, move, steps)
 
@@ -41,8 +41,11 @@ def _last_move(seen: Trajectories) -> Tensor:
     return (last_two[:, -1:] - last_two[:, :1]) * seen.mask[:, -2:].all(1)[:, None, :, None]
 
 
-def _measured_move(seen: Trajectories) -> tuple[Tensor, Tensor]:
-    """The last velocity times the time step, and the scenes in which that beats the last move."""
+def _measured_move(seen: Trajectories, lag: int) -> tuple[Tensor, Tensor]:
+    """The last velocity times the time step, and the scenes where that beats the last move.
+
+    The two are compared by their forecasts of ``lag`` frames within those seen.
+    """
 
     def total(values: Tensor) -> Tensor:
         return values.sum((1, 2, 3), keepdim=True)
@@ -51,10 +54,10 @@ def _measured_move(seen: Trajectories) -> tuple[Tensor, Tensor]:
     pairs = (seen.mask[:, 1:] & seen.mask[:, :-1]).unsqueeze(-1)
     moves, midway = position.diff(dim=1) * pairs, (velocity[:, 1:] + velocity[:, :-1]) / 2 * pairs
     dt = (total(moves * midway) / total(midway * midway)).nan_to_num()
-    scored = pairs[:, 1:] & pairs[:, :-1]
+    scored, ahead = pairs.unfold(1, lag + 1, 1).all(-1), moves[:, 1:].unfold(1, lag, 1).mean(-1)
     by_velocity, by_move = (
-        total((moves[:, 1:] - guess).square() * scored)
-        for guess in (dt * velocity[:, 1:-1], moves[:, :-1])
+        total((ahead - guess).square() * scored)
+        for guess in (dt * velocity[:, 1:-lag], moves[:, :-lag])
     )
     # Velocities that are the last moves themselves must not win by a luckily fitted time step.
     last = velocity[:, 1:] * pairs
