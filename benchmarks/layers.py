@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
+from tables import print_header, print_row
 from timing import Job, Timing, compare
 from torch import Tensor, nn
 
@@ -101,15 +102,6 @@ def candidates(shape: Shape, mode: str, options: argparse.Namespace) -> dict[str
         peer = DNC(shape.inputs, shape.hidden, num_hidden_layers=1, gpu_id=gpu, **sizes)
         jobs["dnc"] = make(peer, rows, lambda frame, state: peer(frame[:, None], state))
     return jobs
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*names: str) -> None:
-    print_row(*names)
-    print("|---" * len(names) + "|")
 
 
 def megabytes(timing: Timing | None) -> str:

@@ -23,12 +23,13 @@ from memmods import MemoryState, SharedAddressedMemory
 FEATURES, WIDTH = 32, 64
 BATCH, ENTITIES = torch.export.Dim("batch"), torch.export.Dim("entities")
 PER_ROW, PER_ENTITY = {0: BATCH}, {0: BATCH, 1: ENTITIES}
+SHARED = "pool", "free", "age"  # the parts of the state that a row's entities have in common
 
 
 class MemoryStep(nn.Module):
     """Takes and returns plain tensors, so that the saved program loads without memmods."""
 
-    state_axes = (PER_ROW,) * 2 + (PER_ENTITY,) * 5  # pool and free are shared by a row
+    state_axes = tuple(PER_ROW if name in SHARED else PER_ENTITY for name in MemoryState._fields)
 
     def __init__(self) -> None:
         super().__init__()

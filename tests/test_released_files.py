@@ -30,11 +30,22 @@ def test_a_model_gives_its_recorded_outputs(name):
 def test_a_layer_gives_its_recorded_state_and_output(name, kernels, monkeypatch):
     monkeypatch.setenv("MEMMODS_KERNELS", kernels)
     saved, x = EXPECTED["layers"][name], EXPECTED["x"]
-    layer = getattr(memmods, saved["class"])(**saved["keywords"])
+    layer = getattr(memmods, saved["class"])(**{"addressing": "allocating", **saved["keywords"]})
     layer.load_state_dict(saved["weights"])
-    assert_close(layer(x[:, :5])[1]._asdict(), saved["state"], **CLOSE)
+    state = layer(x[:, :5])[1]
+    assert_close({part: getattr(state, part) for part in saved["state"]}, saved["state"], **CLOSE)
     output, _ = layer(x[:, 5:], memmods.MemoryState(**saved["state"]))
     assert_close(output, saved["output"], **CLOSE)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_weights_of_the_former_default_name_the_keyword_that_loads_them(strict):
+    defaults = [s for s in EXPECTED["layers"].values() if "addressing" not in s["keywords"]]
+    assert defaults
+    for saved in defaults:
+        layer = getattr(memmods, saved["class"])(**saved["keywords"])
+        with pytest.raises(RuntimeError, match='addressing="allocating"'):
+            layer.load_state_dict(saved["weights"], strict=strict)
 
 
 @pytest.mark.parametrize("name", ["memdnri", "memdnri-paper"])

@@ -4,18 +4,20 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
-from memmods.backends.modes import unmodified
+from memmods.backends.modes import readable, unmodified
 from memmods.ops import RULES, Addressing
+from memmods.ops.chunked import unroll_chunks
 from memmods.ops.recurrence import Carry, Inputs, Step, unroll
 
 
 class Call(NamedTuple):
     """A run of a layer over projected inputs: the arguments of ``unroll``, and the layer's weights.
 
+    ``initial_is_constant`` says that one result of ``initial`` serves every reset.
     ``weights`` holds the ``CellWeights`` and then the heads' weight and bias, if those are all that
     the controller and the heads compute with.
     """
@@ -24,6 +26,7 @@ class Call(NamedTuple):
     carry: Carry
     inputs: Inputs
     initial: Callable[[], Carry]
+    initial_is_constant: bool
     trace: bool
     weights: tuple[Tensor | None, ...] | None
 
@@ -35,7 +38,16 @@ class Backend:
 
     def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
         """What ``unroll`` returns."""
-        return unroll(call.step, call.carry, call.inputs, call.initial, call.trace)
+        step, carry, inputs, initial, _, trace, _ = call
+        if not (size := carry.pending.shape[2]):
+            return unroll(step, carry, inputs, initial, trace)
+        rule, resets = cast(Any, step.addressing), inputs.reset_pool is not None
+        most = len(inputs.x) if resets else (len(inputs.x) + 2 * size - 2) // size
+        # Counting the chunks stalls a GPU, which is worth it only if resets make the bound loose.
+        count = readable(inputs.x) and (resets or inputs.x.is_cpu) and carry.pending.numel() > 0
+        chunks = None if most > 1 and count else most
+        start = initial().memory if resets else None
+        return unroll_chunks(rule, step.conflict_normalisation, carry, inputs, start, chunks, trace)
 
 
 class Kernel(Backend, ABC):
@@ -55,6 +67,8 @@ class Kernel(Backend, ABC):
             return f"it has no kernel for {type(call.step.addressing).__name__}"
         if not unmodified(call.step.addressing, *self.rules):
             return "the addressing rule has a hook"
+        if call.carry.pending.shape[2]:
+            return "with a chunk_size, plain PyTorch runs many steps at once"
         if call.trace:
             return "it does not keep the weights that a trace shows"
         if call.carry.memory.write_weights.numel() == 0:

@@ -11,18 +11,17 @@ from memmods.backends import Call, Selection, select
 from memmods.backends.linear import Linear
 from memmods.backends.modes import unmodified
 from memmods.checks import check_choice, check_count, check_mask
-from memmods.memory.checks import check_input, check_state
-from memmods.memory.chunks import run_in_chunks
+from memmods.memory.checks import check_input, checked_state
 from memmods.memory.controllers import build_controller
-from memmods.memory.heads import Heads
+from memmods.memory.convolution import ShortConvolution
+from memmods.memory.heads import Feedback, Heads, build_addressing, start_taps
 from memmods.memory.layout import Layout, repack, unpack
+from memmods.memory.pieces import run_in_pieces
 from memmods.memory.pretrained import StartsItself
 from memmods.memory.state import MemoryState, MemoryTrace
-from memmods.ops import Addressing
+from memmods.ops import RULES, Addressing
+from memmods.ops.access import check_interface
 from memmods.ops.recurrence import Carry, Inputs, Step
-
-POOL_DEVIATION = 0.1
-"""Standard deviation of a pool before any write."""
 
 
 class Memory(StartsItself):
@@ -30,18 +29,23 @@ class Memory(StartsItself):
 
     shared: bool
     first_pool: Tensor
+    convolution: ShortConvolution | None
+    feedback: Feedback | None
 
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
+        *,
         slots: int,
         slot_size: int,
         output_size: int | None,
         read_heads: int,
+        chunk_size: int | None,
         controller: str | nn.Module | None,
         initial_pool: Literal["fixed", "random"],
-        addressing: Addressing,
+        addressing: str | Addressing,
+        key_strength: bool,
         conflict_normalisation: bool,
         **factory: Any,
     ) -> None:
@@ -49,20 +53,36 @@ class Memory(StartsItself):
         self.input_size, self.hidden_size = input_size, hidden_size
         self.slots, self.slot_size, self.read_heads = slots, slot_size, read_heads
         self.output_size = hidden_size if output_size is None else output_size
+        self.chunk_size = chunk_size
         for name, size in self._sizes().items():
             check_count(name, size)
         check_choice("initial_pool", initial_pool, ["fixed", "random"])
         self.initial_pool, self.conflict_normalisation = initial_pool, conflict_normalisation
+        rule = build_addressing(addressing, key_strength, chunk_size, **factory)
+        self._builds_rule, reads_input = rule is not addressing, rule.input_steps > 1
+        if controller == "auto":
+            controller = None if chunk_size else "lstm" if self.shared else "gru"
+        elif chunk_size and controller is not None:
+            raise ValueError(
+                f"expected no controller with a chunk_size, got {controller!r}; a recurrent one "
+                "must go step by step, so drop either"
+            )
         read_size = read_heads * slot_size
         self.controller = build_controller(
-            controller, input_size, read_size, hidden_size, **factory
+            controller, input_size, read_size, hidden_size, not reads_input, **factory
         )
-        self.addressing = addressing
-        self.heads = Heads(
-            self.controller.query_size, addressing, slot_size, read_heads, self.shared, **factory
-        )
+        self.addressing, query_size = rule, self.controller.query_size
+        source_size = input_size if reads_input else query_size
+        self.heads = Heads(source_size, rule, slot_size, read_heads, self.shared, **factory)
+        self._width = width = self.heads.out_features
+        self.convolution = self.feedback = None
+        if reads_input:
+            start = partial(start_taps, rule, slot_size, read_heads, self.shared)
+            self.convolution = ShortConvolution(rule.input_steps, width, start, **factory)
+            if self.controller.hidden_size:
+                self.feedback = Feedback(query_size, width, **factory)
         self.merge = nn.Sequential(
-            Linear(read_size + self.controller.query_size, hidden_size, **factory),
+            Linear(read_size + query_size, hidden_size, **factory),
             nn.ELU(),
             Linear(hidden_size, self.output_size, **factory),
         )
@@ -71,27 +91,39 @@ class Memory(StartsItself):
 
     def reset_parameters(self) -> None:
         """Draw new weights and a new starting pool. A cell or rule of your own is left alone."""
-        for module in (self.controller, self.heads, *self.merge):
+        rule = self.addressing if self._builds_rule else None
+        for module in (
+            self.controller,
+            rule,
+            self.heads,
+            self.convolution,
+            self.feedback,
+            *self.merge,
+        ):
             if hasattr(module, "reset_parameters"):
-                module.reset_parameters()  # type: ignore[operator]
-        nn.init.normal_(self.first_pool, std=POOL_DEVIATION)
+                module.reset_parameters()  # type: ignore[operator, union-attr]
+        nn.init.normal_(self.first_pool, std=self.addressing.pool_deviation)
 
     def initial_state(self, batch: int, entities: int = 1) -> MemoryState:
         """The state before the first step, which ``state=None`` stands for."""
-        like = self.first_pool
-        pool, free, hidden, cell, read, reading, writing = self._state_shapes(batch, entities)
-        start = self.addressing.start_slot % self.slots
-        address = (torch.arange(self.slots, device=like.device) == start).to(like.dtype)
+        like, rule = self.first_pool, self.addressing
+        shapes = self._state_shapes(batch, entities)
+        pool, free, hidden, cell, read, reading, writing, age, recent, pending = shapes
+        place = torch.arange(writing[-1], device=like.device)
+        address = (place == rule.start_slot % self.slots).to(like.dtype)
         return MemoryState(
             like.expand(pool).clone()
             if self.initial_pool == "fixed"
-            else POOL_DEVIATION * torch.randn(pool, dtype=like.dtype, device=like.device),
+            else rule.pool_deviation * torch.randn(pool, dtype=like.dtype, device=like.device),
             like.new_ones(free),
             like.new_zeros(hidden),
             like.new_zeros(cell),
             like.new_zeros(read),
             address.expand(reading).clone(),
             address.expand(writing).clone(),
+            like.new_ones(age),
+            like.new_zeros(recent),
+            like.new_zeros(pending),
         )
 
     def forward(
@@ -162,7 +194,7 @@ class Memory(StartsItself):
         """
         self._check(x, mask, reset, ("batch", "time"))
         (read, write), _ = self._run(x, state, mask, reset, trace=True)
-        return MemoryTrace(read.unflatten(3, (self.read_heads, self.slots)), write)
+        return MemoryTrace(read.unflatten(3, (self.read_heads, write.shape[-1])), write)
 
     def explain(
         self,
@@ -188,12 +220,11 @@ class Memory(StartsItself):
         trace: bool,
     ) -> tuple[list[Tensor], MemoryState]:
         layout, carry, inputs = self._arrange(x, state, mask, reset)
-        run = partial(self._run_chunk, layout, trace=trace)
-        carry, outputs = run_in_chunks(self, run, carry, inputs)
+        carry, outputs = run_in_pieces(self, partial(self._run_piece, layout, trace), carry, inputs)
         return [layout.batch_first(rows) for rows in outputs], layout.state(carry)
 
-    def _run_chunk(
-        self, layout: Layout, carry: Carry, inputs: Inputs, trace: bool
+    def _run_piece(
+        self, layout: Layout, trace: bool, carry: Carry, inputs: Inputs
     ) -> tuple[Carry, list[Tensor]]:
         """The last carry, and the output or the two traces, each of shape (time, rows, width)."""
         call = self._call(layout, carry, inputs, trace)
@@ -201,7 +232,8 @@ class Memory(StartsItself):
         if trace:
             outputs = [first.flatten(1, 2).flatten(2), second.flatten(1, 2)]
         else:
-            outputs = [self.merge(torch.cat([first.flatten(1, 2), second], 2))]
+            queries = second if self.controller.hidden_size else call.inputs.x
+            outputs = [self.merge(torch.cat([first.flatten(1, 2), queries], 2))]
         return carry, [_present_only(rows, inputs) for rows in outputs]
 
     def _arrange(
@@ -218,20 +250,47 @@ class Memory(StartsItself):
     def _checked_state(self, state: MemoryState | None, layout: Layout) -> MemoryState:
         if state is None:  # checked too, as a subclass may override it
             state = self.initial_state(layout.batch, layout.entities)
-        check_state(state, self._state_shapes(layout.batch, layout.entities), self.first_pool)
-        return state
+        shapes = self._state_shapes(layout.batch, layout.entities)
+        return checked_state(state, shapes, self.first_pool)
 
     def _call(self, layout: Layout, carry: Carry, inputs: Inputs, trace: bool) -> Call:
+        """Do the work that needs no loop over time, and describe the rest for a backend."""
+
         def initial() -> Carry:
             return layout.carry(self._checked_state(None, layout))
 
-        controller, heads, weights = self.controller, self.heads, None
-        x = controller.project(_present_only(inputs.x.flatten(1, 2), inputs))
-        if unmodified(heads, Heads, nn.Linear):
-            cell = controller.loop_weights()
-            weights = None if cell is None else (*cell, heads.weight, heads.bias)
-        step = Step(controller, heads, self.addressing, self.conflict_normalisation)
-        return Call(step, carry, inputs._replace(x=x), initial, trace, weights)
+        controller, rule, convolution = self.controller, self.addressing, self.convolution
+        x = _present_only(inputs.x.flatten(1, 2), inputs)
+        projected, interface = controller.project(x), None
+        step, weights = Step(None, None, rule, self.conflict_normalisation), None
+        if controller.hidden_size:
+            heads = self.heads if convolution is None else self.feedback
+            step, cell = (
+                step._replace(controller=controller, heads=heads),
+                controller.loop_weights(),
+            )
+            if (
+                cell is not None
+                and heads is not None
+                and unmodified(heads, Heads, Feedback, nn.Linear)
+            ):
+                weights = *cell, heads.weight, heads.bias
+        else:
+            projected, _ = controller(projected, None, None, None)
+            x = projected
+        if convolution is not None or not controller.hidden_size:
+            interface = self.heads(x)
+            check_interface(interface, rule, self.slot_size, self.read_heads)
+        if convolution is not None:
+            present, reset = (
+                f if f is None else f.flatten(1) for f in (inputs.present, inputs.reset)
+            )
+            start = None if reset is None else initial().recent
+            interface, recent = convolution(interface, carry.recent, present, reset, start)
+            carry = carry._replace(recent=recent)
+        inputs = inputs._replace(x=projected, interface=interface)
+        constant = self.initial_pool == "fixed" and type(self).initial_state is Memory.initial_state
+        return Call(step, carry, inputs, initial, constant, trace, weights)
 
     def _check(
         self, x: Tensor, mask: Tensor | None, reset: Tensor | None, leading: tuple[str, ...]
@@ -243,19 +302,36 @@ class Memory(StartsItself):
 
     def _sizes(self) -> dict[str, int]:
         names = "input_size", "hidden_size", "slots", "slot_size", "output_size", "read_heads"
-        return {name: getattr(self, name) for name in names}
+        sizes = {name: getattr(self, name) for name in names}
+        return sizes if self.chunk_size is None else sizes | {"chunk_size": self.chunk_size}
 
     def _state_shapes(self, batch: int, entities: int) -> list[tuple[int, ...]]:
         pools, each = Layout(batch, entities, self.shared).pool_axes, (batch, entities)
+        rule, chunk, stepwise = self.addressing, self.chunk_size or 0, not self.chunk_size
         return [
             (*pools, self.slots, self.slot_size),
             (*pools, self.slots),
             (*each, self.controller.hidden_size),
             (*each, self.controller.cell_size),
-            (*each, self.read_heads * self.slot_size),
-            (*each, self.read_heads, self.slots),
-            (*each, self.slots),
+            (*each, stepwise * self.read_heads * self.slot_size),
+            (*each, self.read_heads, stepwise * self.slots),
+            (*each, stepwise * self.slots),
+            (*pools, rule.keeps_age * self.slots),
+            (*each, rule.input_steps - 1, (rule.input_steps > 1) * self._width),
+            (*each, chunk, (chunk > 0) * (self.slot_size + 2)),
         ]
+
+    def _load_from_state_dict(self, weights: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Weights of the former default rule are refused by name, even if loading is not strict."""
+        theirs = weights.get(f"{prefix}heads.weight")
+        widths = RULES["allocating"]().widths(self.slot_size, self.read_heads)
+        older = theirs is not None and len(theirs) == sum(widths.values())
+        if older and self.convolution is not None and f"{prefix}convolution.taps" not in weights:
+            raise RuntimeError(
+                f"the weights of {prefix}heads are those of addressing='allocating', the default "
+                'of memmods 0.1; build the layer with addressing="allocating" to load them'
+            )
+        super()._load_from_state_dict(weights, prefix, *rest)
 
 
 def _present_only(rows: Tensor, inputs: Inputs) -> Tensor:

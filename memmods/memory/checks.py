@@ -34,14 +34,22 @@ def check_input(x: Tensor, leading: tuple[str, ...], features: int, like: Tensor
         raise TypeError(f"expected x of dtype {like.dtype}, got {x.dtype}; use x.to({like.dtype})")
 
 
-def check_state(state: MemoryState, shapes: Sequence[tuple[int, ...]], like: Tensor) -> None:
-    """The state has the given shapes, and the layer's dtype and device."""
+def checked_state(
+    state: MemoryState, shapes: Sequence[tuple[int, ...]], like: Tensor
+) -> MemoryState:
+    """The state, if it has the given shapes and the layer's dtype and device.
+
+    A part that the layer lacks may have been left out.
+    """
     if not isinstance(state, MemoryState):
         raise TypeError(
             f"expected state to be a MemoryState, got {type(state).__name__}; pass None, the state "
             "that this layer returned, or its initial_state(batch, entities)"
         )
     for name, part, shape in zip(state._fields, state, shapes, strict=True):
+        if isinstance(part, Tensor) and part.dim() == 1 and shape[-1] == 0:
+            state = state._replace(**{name: like.new_empty(shape)})
+            continue
         check_tensor(f"state.{name}", part, like.device)
         if part.shape != shape:
             raise ValueError(
@@ -53,3 +61,4 @@ def check_state(state: MemoryState, shapes: Sequence[tuple[int, ...]], like: Ten
                 f"expected state.{name} of dtype {like.dtype}, got {part.dtype}; "
                 f"use state.to({like.dtype})"
             )
+    return state

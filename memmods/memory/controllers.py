@@ -136,13 +136,20 @@ def _carries_pair(cell: nn.Module, width: int, size: int, factory: dict[str, Any
 
 
 def build_controller(
-    choice: str | nn.Module | None, input_size: int, read_size: int, size: int, **factory: Any
+    choice: str | nn.Module | None,
+    input_size: int,
+    read_size: int,
+    size: int,
+    limited: bool,
+    **factory: Any,
 ) -> Controller:
-    """The controller for a layer's ``controller`` argument."""
+    """The controller for a layer's ``controller`` argument. ``limited`` is for ``None``."""
     if choice is None:
-        return NoController(input_size)
+        return NoController(input_size) if limited else Controller(input_size)
     if isinstance(choice, nn.Module):
         return CellController(choice, input_size + read_size, size, **factory)
     if choice in ("lstm", "gru"):
         return GatedController(choice == "lstm", input_size, read_size, size, **factory)
-    raise ValueError(f'expected controller "lstm", "gru", a cell module or None, got {choice!r}')
+    raise ValueError(
+        f'expected controller "auto", "lstm", "gru", a cell module or None, got {choice!r}'
+    )

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from memmods.memory.base import Memory
-from memmods.memory.heads import build_addressing
 from memmods.ops import Addressing
 
 
@@ -60,17 +59,31 @@ class SharedAddressedMemory(Memory):
         slot_size: int = 16,
         output_size: int | None = None,
         read_heads: int = 1,
-        controller: str | nn.Module | None = "lstm",
+        chunk_size: int | None = None,
+        controller: str | nn.Module | None = "auto",
         initial_pool: Literal["fixed", "random"] = "fixed",
-        addressing: str | Addressing = "allocating",
+        addressing: str | Addressing = "priority",
         key_strength: bool = True,
         conflict_normalisation: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        rule = build_addressing(addressing, key_strength), conflict_normalisation
-        sizes = input_size, hidden_size, slots, slot_size, output_size, read_heads
-        super().__init__(*sizes, controller, initial_pool, *rule, device=device, dtype=dtype)
+        super().__init__(
+            input_size,
+            hidden_size,
+            slots=slots,
+            slot_size=slot_size,
+            output_size=output_size,
+            read_heads=read_heads,
+            chunk_size=chunk_size,
+            controller=controller,
+            initial_pool=initial_pool,
+            addressing=addressing,
+            key_strength=key_strength,
+            conflict_normalisation=conflict_normalisation,
+            device=device,
+            dtype=dtype,
+        )
 
 
 class PerEntityMemory(Memory):
@@ -102,14 +115,28 @@ class PerEntityMemory(Memory):
         slot_size: int = 16,
         output_size: int | None = None,
         read_heads: int = 1,
-        controller: str | nn.Module | None = "gru",
+        chunk_size: int | None = None,
+        controller: str | nn.Module | None = "auto",
         initial_pool: Literal["fixed", "random"] = "fixed",
-        addressing: str | Addressing = "allocating",
+        addressing: str | Addressing = "priority",
         key_strength: bool = True,
         conflict_normalisation: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        rule = build_addressing(addressing, key_strength), False
-        sizes = input_size, hidden_size, slots, slot_size, output_size, read_heads
-        super().__init__(*sizes, controller, initial_pool, *rule, device=device, dtype=dtype)
+        super().__init__(
+            input_size,
+            hidden_size,
+            slots=slots,
+            slot_size=slot_size,
+            output_size=output_size,
+            read_heads=read_heads,
+            chunk_size=chunk_size,
+            controller=controller,
+            initial_pool=initial_pool,
+            addressing=addressing,
+            key_strength=key_strength,
+            conflict_normalisation=False,
+            device=device,
+            dtype=dtype,
+        )

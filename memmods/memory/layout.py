@@ -30,23 +30,25 @@ class Layout(NamedTuple):
 
     def carry(self, state: MemoryState) -> Carry:
         """The state as the loop wants it."""
-        pool, free, hidden, cell, *own = state
+        pool, free, hidden, cell, *own, age, recent, pending = state
         if not self.shared:
-            pool, free = pool.flatten(0, 1), free.flatten(0, 1)
-            own = [part.reshape(*self.groups, *part.shape[2:]) for part in own]
+            pool, free, age = (part.flatten(0, 1) for part in (pool, free, age))
+            *own, pending = (part.flatten(0, 1).unsqueeze(1) for part in (*own, pending))
+        readout, reading, writing = own
+        memory = PoolState(pool, free.unsqueeze(1), readout, reading, writing, age.unsqueeze(1))
         return Carry(
-            PoolState(pool, free.unsqueeze(1), *own), hidden.flatten(0, 1), cell.flatten(0, 1)
+            memory, hidden.flatten(0, 1), cell.flatten(0, 1), recent.flatten(0, 1), pending
         )
 
     def state(self, carry: Carry) -> MemoryState:
         """The inverse of :meth:`carry`."""
-        (pool, free, *own), hidden, cell = carry
-        axes = self.batch, self.entities
+        (pool, free, *own, age), hidden, cell, recent, pending = carry
+        axes, free, age = (self.batch, self.entities), free.squeeze(1), age.squeeze(1)
         if not self.shared:
-            pool = pool.unflatten(0, axes)
-            own = [part.reshape(*axes, *part.shape[2:]) for part in own]
-        free = free.reshape(pool.shape[:-1])
-        return MemoryState(pool, free, hidden.unflatten(0, axes), cell.unflatten(0, axes), *own)
+            pool, free, age = (part.unflatten(0, axes) for part in (pool, free, age))
+            *own, pending = (part.squeeze(1).unflatten(0, axes) for part in (*own, pending))
+        hidden, cell, recent = (part.unflatten(0, axes) for part in (hidden, cell, recent))
+        return MemoryState._make([pool, free, hidden, cell, *own, age, recent, pending])
 
     def inputs(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Inputs:
         """Time-first inputs. ``x`` stays a view, of shape (time, batch, entities, input_size)."""

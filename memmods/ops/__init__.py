@@ -5,12 +5,17 @@ length ``size``. Each has ``writers`` entities, each with ``heads`` read heads a
 As in the Differentiable Neural Computer, the heads' output is called the interface vector.
 """
 
-from memmods.ops.addressing import Addresses, Addressing, similarity
+from collections.abc import Callable
+
+from memmods.ops.addressing import Addresses, Addressing, Writers, similarity
 from memmods.ops.allocating import AllocatingAddressing
 from memmods.ops.paper import PaperAddressing
 from memmods.ops.pool import PoolState
+from memmods.ops.priority import PriorityAddressing
 
-RULES = {rule.name: rule for rule in (AllocatingAddressing, PaperAddressing)}
+RULES: dict[str, Callable[..., Addressing]] = {
+    rule.name: rule for rule in (PriorityAddressing, AllocatingAddressing, PaperAddressing)
+}
 """The rules that ``addressing=`` takes by name."""
 
 __all__ = [
@@ -19,5 +24,7 @@ __all__ = [
     "AllocatingAddressing",
     "PaperAddressing",
     "PoolState",
+    "PriorityAddressing",
+    "Writers",
     "similarity",
 ]

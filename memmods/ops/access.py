@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from memmods.ops.addressing import Addresses, Addressing
-from memmods.ops.pool import PoolState, normalise_conflicts, read, write
+from memmods.ops.addressing import Addresses, Addressing, Writers
+from memmods.ops.pool import PoolState, grow_older, normalise_conflicts, occupy, read, write
 
 
 def access(
@@ -23,14 +23,14 @@ def access(
         present: (pools, writers, 1), false for a writer that changes nothing; or None
         applied weights: (pools, writers, slots)
     """
-    if state.pool.dtype == torch.float16:  # too narrow for WEIGHT_FLOOR and for squared lengths
+    if state.pool.element_size() < 4:  # too narrow for WEIGHT_FLOOR, squared lengths and priorities
         wide = PoolState(*(part.float() for part in state))
         wide, applied = access(wide, interface.float(), present, addressing, conflict_normalisation)
-        return PoolState(*(part.half() for part in wide)), applied.half()
+        return PoolState(*(part.to(state.pool) for part in wide)), applied.to(state.pool)
     heads = addressing.split(interface, state.pool.shape[2], state.read_weights.shape[2])
-    addresses = addressing(heads, state)
+    addresses = addressing(heads, state, Writers(present, conflict_normalisation))
     _check_addresses(addresses, state, addressing)
-    reading, writing, erase, add, gate = addresses
+    reading, writing, erase, add, gate, free = addresses
     readout, applied = read(state.pool, reading), writing * gate
     if present is not None:
         applied = applied * present
@@ -39,13 +39,28 @@ def access(
         writing = torch.where(present, writing, state.write_weights)
     if conflict_normalisation:
         applied = normalise_conflicts(applied)
-    pool, free = write(state.pool, applied, erase, add), addressing.occupy(state.free, applied)
-    return PoolState(pool, free, readout, reading, writing), applied
+    if free is None:
+        free = occupy(state.free, applied)
+    elif present is not None:
+        free = free.where(present.any(1, keepdim=True), state.free)
+    age = grow_older(state.age, applied, present) if addressing.keeps_age else state.age
+    return PoolState(
+        write(state.pool, applied, erase, add), free, readout, reading, writing, age
+    ), applied
 
 
-def interface_width(addressing: Addressing, state: PoolState) -> int:
+def interface_width(addressing: Addressing, size: int, heads: int) -> int:
     """How many numbers the heads must give for each writer."""
-    return sum(addressing.widths(state.pool.shape[2], state.read_weights.shape[2]).values())
+    return sum(addressing.widths(size, heads).values())
+
+
+def check_interface(interface: Tensor, addressing: Addressing, size: int, heads: int) -> None:
+    """The heads may have been replaced, and a kernel reads their output through a raw pointer."""
+    if interface.shape[-1] != (width := interface_width(addressing, size, heads)):
+        raise ValueError(
+            f"expected the heads to give {width} numbers for each entity, got "
+            f"{interface.shape[-1]}; replace them only by a module of the same width"
+        )
 
 
 def _check_addresses(addresses: Addresses, state: PoolState, addressing: Addressing) -> None:

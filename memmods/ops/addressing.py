@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import threshold
 
-from memmods.ops.pool import WEIGHT_FLOOR, PoolState
+from memmods.ops.pool import PoolState
 
 NORM_FLOOR = 1e-4
 """Added to a squared length, so that a zero key or an empty slot has a bounded gradient."""
@@ -26,6 +25,8 @@ class Addresses(NamedTuple):
         - write_weights: (pools, writers, slots)
         - erase, add: (pools, writers, size), with ``erase`` between 0 and 1
         - gate: broadcasts to ``write_weights``
+        - free: (pools, 1, slots), how free each slot is afterwards. By default it falls with every
+          write.
     """
 
     read_weights: Tensor
@@ -33,6 +34,16 @@ class Addresses(NamedTuple):
     erase: Tensor
     add: Tensor
     gate: Tensor | float = 1.0
+    free: Tensor | None = None
+
+
+class Writers(NamedTuple):
+    """What a rule may need to know if a pool's writers affect each other's addresses."""
+
+    present: Tensor | None
+    """(pools, writers, 1), or ``None`` if all are. The layer drops the writes of the absent."""
+    conflict_normalisation: bool
+    """Whether the layer applies Eq 14."""
 
 
 class Addressing(nn.Module, ABC):
@@ -43,16 +54,24 @@ class Addressing(nn.Module, ABC):
 
     Attributes:
         start_slot: The slot on which all read and write weights rest before the first step.
+        pool_deviation: The standard deviation of a pool before any write.
+        keeps_age: Whether the state counts the steps since each slot was written.
+        input_steps: With 1, the heads read the controller's output, as in the paper. With more,
+            they read that many steps of the input by a short convolution, and the controller adds
+            to their output.
     """
 
     start_slot = 0
+    pool_deviation = 0.1
+    keeps_age = False
+    input_steps = 1
 
     @abstractmethod
     def widths(self, slot_size: int, read_heads: int) -> dict[str, int]:
         """The name and width of each part of the heads' output, in order."""
 
     @abstractmethod
-    def forward(self, heads: dict[str, Tensor], state: PoolState) -> Addresses:
+    def forward(self, heads: dict[str, Tensor], state: PoolState, writers: Writers) -> Addresses:
         """This step's addresses, from the parts that :meth:`widths` names and the last state.
 
         Each part has the shape (pools, writers, width), and has passed through no activation.
@@ -67,13 +86,11 @@ class Addressing(nn.Module, ABC):
             shared: Whether a pool has several writers.
         """
 
-    def occupy(self, free: Tensor, applied: Tensor) -> Tensor:
-        """How free each slot is after writes with the weights ``applied``.
+    def initialise_taps(self, taps: dict[str, Tensor], shared: bool) -> None:
+        """Change the starting taps of the convolution in place, if ``input_steps`` asks for one.
 
-        By default it falls with every write. It ends at exactly 0, not at a slow subnormal number.
+        Each part's are (input_steps, width), oldest first, and start by passing the last step on.
         """
-        left = free.addcmul(free, applied.sum(1, keepdim=True), value=-1)
-        return threshold(left, WEIGHT_FLOOR, 0.0)
 
     def split(self, interface: Tensor, slot_size: int, read_heads: int) -> dict[str, Tensor]:
         """Views of the parts of ``interface`` along its last axis, by name."""
@@ -92,10 +109,10 @@ def similarity(keys: Tensor, pool: Tensor, strength: Tensor | None = None) -> Te
     """
     _, slots, size = pool.shape
     keys = keys.unflatten(2, (keys.shape[2] // size, size))
-    scale = _inverse_norm(keys)
+    scale = inverse_norm(keys)
     if strength is not None:
         scale = scale * strength.unsqueeze(-1)
-    scores = torch.bmm((keys * scale).flatten(1, 2), (pool * _inverse_norm(pool)).mT)
+    scores = torch.bmm((keys * scale).flatten(1, 2), (pool * inverse_norm(pool)).mT)
     return scores.view(*keys.shape[:3], slots)
 
 
@@ -109,9 +126,10 @@ def tie_read_key(weight: dict[str, Tensor]) -> None:
 def fill_biases(bias: dict[str, Tensor], **values: float | list[float]) -> None:
     """Set the named parts. A list is repeated for every head."""
     for name, value in values.items():
-        pattern = torch.tensor(value)
+        pattern = torch.tensor(value, device="cpu")
         bias[name].view(-1, pattern.numel()).copy_(pattern)
 
 
-def _inverse_norm(vectors: Tensor) -> Tensor:
+def inverse_norm(vectors: Tensor) -> Tensor:
+    """One over the length of each vector along the last axis, which is kept."""
     return ((vectors * vectors).sum(-1, keepdim=True) + NORM_FLOOR).rsqrt()

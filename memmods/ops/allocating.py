@@ -8,6 +8,7 @@ from memmods.ops.addressing import (
     GAIN,
     Addresses,
     Addressing,
+    Writers,
     fill_biases,
     similarity,
     tie_read_key,
@@ -51,7 +52,7 @@ class AllocatingAddressing(Addressing):
         else:
             fill_biases(bias, overwrite=-1, vacancy=1, advance=8, modes=[0, 1, 0])
 
-    def forward(self, heads: dict[str, Tensor], state: PoolState) -> Addresses:
+    def forward(self, heads: dict[str, Tensor], state: PoolState, writers: Writers) -> Addresses:
         count = state.read_weights.shape[2]
         gains = [heads[name] for name in ("read_strength", "write_strength", "vacancy", "advance")]
         strength, vacancy, advance = (GAIN * softplus(torch.cat(gains, 2))).split(

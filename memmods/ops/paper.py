@@ -8,6 +8,7 @@ from memmods.ops.addressing import (
     GAIN,
     Addresses,
     Addressing,
+    Writers,
     fill_biases,
     similarity,
     tie_read_key,
@@ -49,7 +50,7 @@ class PaperAddressing(Addressing):
         else:
             fill_biases(bias, gate=-4, shift=[0, 0, 4], sharpen=2)
 
-    def forward(self, heads: dict[str, Tensor], state: PoolState) -> Addresses:
+    def forward(self, heads: dict[str, Tensor], state: PoolState, writers: Writers) -> Addresses:
         keys, strength = torch.cat([heads["read_key"], heads["write_key"]], 2), None
         if self.key_strength:
             strength = torch.cat([heads["read_strength"], heads["write_strength"]], 2)
@@ -63,11 +64,8 @@ class PaperAddressing(Addressing):
             heads["shift"].softmax(-1),
             1 + softplus(heads["sharpen"]),
         )
-        return Addresses(reading, writing, heads["erase"].sigmoid(), heads["add"])
-
-    def occupy(self, free: Tensor, applied: Tensor) -> Tensor:
-        """The paper keeps no record of which slots are in use."""
-        return free
+        erase = heads["erase"].sigmoid()
+        return Addresses(reading, writing, erase, heads["add"], free=state.free)  # it is not used
 
 
 def turing_address(

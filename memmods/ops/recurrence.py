@@ -5,12 +5,13 @@ one pool per entity, with one writer. The controller sees ``rows = pools * write
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from memmods.ops.access import access, interface_width
+from memmods.ops.access import access, check_interface
 from memmods.ops.addressing import Addressing
 from memmods.ops.pool import PoolState
 
@@ -20,11 +21,19 @@ Access = Callable[
 
 
 class Carry(NamedTuple):
-    """A state inside the loop. ``hidden`` and ``cell`` are (rows, width); width may be 0."""
+    """A state inside the loop. A part that a layer lacks has width 0.
+
+    Shapes:
+        hidden, cell: (rows, width)
+        recent: (rows, steps, width), what the convolution before the loop has last seen
+        pending: (pools, writers, chunk size, width), the writes that ``chunked`` has not committed
+    """
 
     memory: PoolState
     hidden: Tensor
     cell: Tensor
+    recent: Tensor
+    pending: Tensor
 
 
 class Inputs(NamedTuple):
@@ -34,23 +43,26 @@ class Inputs(NamedTuple):
         x: (time, rows, width) by the time it reaches :func:`unroll`
         present, reset: (time, pools, writers, 1), or None
         reset_pool: (time, pools, 1, 1), or None
+        interface: (time, rows, width), what the interface vector takes from no state; or None
     """
 
     x: Tensor
     present: Tensor | None = None
     reset: Tensor | None = None
     reset_pool: Tensor | None = None
+    interface: Tensor | None = None
 
 
 class Step(NamedTuple):
     """The parts of a step.
 
     ``controller`` maps a frame, the last read, hidden and cell to the query and the next cell.
-    ``heads`` maps the query to the interface vector. A backend may replace ``access``.
+    ``heads`` maps the query to the rest of the interface vector. Both are ``None`` if the layer has
+    no recurrent controller. A backend may replace ``access``.
     """
 
-    controller: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-    heads: Callable[[Tensor], Tensor]
+    controller: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]] | None
+    heads: Callable[[Tensor], Tensor] | None
     addressing: Addressing
     conflict_normalisation: bool
     access: Access = access
@@ -61,40 +73,43 @@ def autocasting(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
+def full_precision(x: Tensor) -> AbstractContextManager[Any]:
+    """A context without autocast. Rounding in a pool would add up over a long sequence."""
+    return torch.autocast(x.device.type, enabled=False) if autocasting(x) else nullcontext()
+
+
 def advance(
-    step: Step, carry: Carry, frame: Tensor, present: Tensor | None
+    step: Step, carry: Carry, frame: Tensor, present: Tensor | None, given: Any
 ) -> tuple[Carry, Tensor, Tensor | None]:
     """One step. Returns the next carry, the query and the applied write weights."""
-    memory, hidden, cell = carry
-    query, new_cell = step.controller(frame, memory.readout.flatten(0, 1), hidden, cell)
-    interface = step.heads(query).unflatten(0, memory.readout.shape[:2])
-    if interface.shape[2:] != (width := interface_width(step.addressing, memory),):
-        raise ValueError(
-            f"expected the heads to give {width} numbers for each entity, got "
-            f"{tuple(interface.shape[2:])}; replace them only by a module of the same width"
+    memory, hidden, cell, *_ = carry
+    query, interface = hidden, given
+    if step.controller is not None and step.heads is not None:
+        query, new_cell = step.controller(frame, memory.readout.flatten(0, 1), hidden, cell)
+        interface = step.heads(query)
+        check_interface(
+            interface, step.addressing, memory.pool.shape[2], memory.read_weights.shape[2]
         )
-    rule = step.addressing, step.conflict_normalisation
-    if autocasting(interface):  # rounding in a pool would add up over a long sequence
-        query, new_cell, interface = (x.to(hidden.dtype) for x in (query, new_cell, interface))
-        with torch.autocast(interface.device.type, enabled=False):
-            memory, applied = step.access(memory, interface, present, *rule)
-    else:
-        memory, applied = step.access(memory, interface, present, *rule)
-    rows = None if present is None else present.flatten(0, 1)
-    if hidden.shape[1]:
+        interface = interface if given is None else interface + given
+        query, new_cell = query.to(hidden.dtype), new_cell.to(hidden.dtype)
+        rows = None if present is None else present.flatten(0, 1)
         hidden = query if rows is None else torch.where(rows, query, hidden)
-    if cell.shape[1]:
         cell = new_cell if rows is None else torch.where(rows, new_cell, cell)
-    return Carry(memory, hidden, cell), query, applied
+    interface = interface.to(hidden.dtype).unflatten(0, memory.readout.shape[:2])
+    with full_precision(interface):
+        memory, applied = step.access(
+            memory, interface, present, step.addressing, step.conflict_normalisation
+        )
+    return carry._replace(memory=memory, hidden=hidden, cell=cell), query, applied
 
 
 def restart(carry: Carry, initial: Carry, writers: Tensor, pools: Tensor | None) -> Carry:
     """Take the flagged writers' own state, and the flagged pools, from ``initial``."""
     rows = writers.flatten(0, 1)
-    flags = pools, pools, writers, writers.unsqueeze(-1), writers, rows, rows
-    parts = zip(flags, (*initial.memory, *initial[1:]), (*carry.memory, *carry[1:]), strict=True)
+    flags = pools, pools, writers, writers.unsqueeze(-1), writers, pools, rows, rows
+    parts = zip(flags, (*initial.memory, *initial[1:3]), (*carry.memory, *carry[1:3]), strict=True)
     *memory, hidden, cell = (old if at is None else new.where(at, old) for at, new, old in parts)
-    return Carry(PoolState(*memory), hidden, cell)
+    return carry._replace(memory=PoolState(*memory), hidden=hidden, cell=cell)
 
 
 def unroll(
@@ -118,10 +133,10 @@ def unroll(
     steps = inputs.x.shape[0]
     columns: list[Any] = [[None] * steps if part is None else part.unbind() for part in inputs]
     first, second = [], []
-    for frame, present, writers, pools in zip(*columns, strict=True):
+    for frame, present, writers, pools, given in zip(*columns, strict=True):
         if initial is not None and writers is not None:
             carry = restart(carry, initial(), writers, pools)
-        carry, query, applied = advance(step, carry, frame, present)
+        carry, query, applied = advance(step, carry, frame, present, given)
         first.append(carry.memory.read_weights if trace else carry.memory.readout)
         second.append(applied if trace and applied is not None else query)
     return carry, torch.stack(first), torch.stack(second)

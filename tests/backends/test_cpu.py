@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not cpu.INSTALLED, reason="needs numba")
 
 @settings(max_examples=60)
 @given(
-    sizes=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 70), st.integers(1, 21)),
+    sizes=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 70), st.integers(2, 21)),
     heads=st.integers(1, 3),
     rule=st.sampled_from(list(RULES.values())),
     flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
@@ -39,31 +39,38 @@ def test_a_step_matches_the_reference_in_every_output_and_gradient(sizes, heads,
         torch.randn(pools, writers, heads * size),
         torch.randn(pools, writers, heads, slots).softmax(-1),
         torch.randn(pools, writers, slots).softmax(-1),
+        torch.randint(1, 300, (pools, 1, slots * rule.keeps_age)).float(),
         torch.randn(pools, writers, sum(addressing.widths(size, heads).values())),
     ]
+    if rule.keeps_age:  # keys have unit length
+        keys = inputs[0][..., : size // 2]
+        keys /= keys.norm(dim=-1, keepdim=True)
     present = torch.rand(pools, writers, 1) < 0.6 if masked else None
 
     def results(step, dtype):
         leaves = [part.to(dtype).requires_grad_() for part in inputs]
-        state, _ = step(PoolState(*leaves[:5]), leaves[5], present, addressing, normalise)
-        return *state, *gradients(state, leaves)
+        state, _ = step(PoolState(*leaves[:6]), leaves[6], present, addressing.to(dtype), normalise)
+        return *state, *gradients(state, [*leaves, *addressing.parameters()])
 
     expected = results(access, torch.float64)
     assert max(map(relative_error, results(fused_access, torch.float32), expected)) < 5e-4
 
 
 @each_kind
-@pytest.mark.parametrize("controller", ["lstm", "gru"])
+@pytest.mark.parametrize("controller", ["lstm", "gru", None])
+@pytest.mark.parametrize("addressing", ["priority", "allocating"])
 @pytest.mark.parametrize(("batch", "entities", "hidden"), [(11, 5, 19), (1, 103, 32), (1, 1, 1)])
 def test_a_sequence_matches_the_reference_on_any_threads(
-    kind, controller, batch, entities, hidden, monkeypatch
+    kind, controller, addressing, batch, entities, hidden, monkeypatch
 ):
-    layer = kind(3, hidden, slots=13, slot_size=5, read_heads=2, controller=controller)
+    layer = kind(
+        3, hidden, slots=13, slot_size=5, read_heads=2, controller=controller, addressing=addressing
+    )
     x = torch.randn(batch, 5, entities, 3, requires_grad=True)
-    mask = torch.rand(batch, 5, entities) < 0.8
+    mask, reset = torch.rand(batch, 5, entities) < 0.8, torch.rand(batch, 5) < 0.2
 
-    def results():
-        y, state = layer(x, layer(x)[1], mask)
+    def results(layer=layer, x=x):
+        y, state = layer(x, layer(x)[1], mask, reset)
         with torch.no_grad():
             inference, last = layer(x, mask=mask)
         return y, *state, inference, *last, *gradients([y, *state], [x, *layer.parameters()])
@@ -76,8 +83,7 @@ def test_a_sequence_matches_the_reference_on_any_threads(
         threaded = results()
     finally:
         torch.set_num_threads(1)
-    monkeypatch.setenv("MEMMODS_KERNELS", "0")
-    expected = results()
+    expected = results(layer.double(), x.double())
     for actual in alone, threaded:
         assert max(map(relative_error, actual, expected)) < 5e-4
 
@@ -130,7 +136,7 @@ def test_a_kernel_is_compiled_before_subnormals_are_flushed(monkeypatch):
         kernel.overloads = ["compiled"]
 
     kernel.overloads = []
-    monkeypatch.setattr(launch, "compiled", lambda name: kernel)
+    monkeypatch.setattr(launch, "compiled", lambda *_: kernel)
     PerEntityMemory(4, 8)(torch.randn(1, 1, 4))
     assert flushing[0] is False and sys.float_info.min / 2 > 0
 

@@ -88,7 +88,7 @@ def fast_access(state, interface, present, rules):
 def random_step(device, writers, slots, size, rules, masked):
     """Two pools part way through a run, with a full slot, an empty one and a key of zeros."""
     heads = rules.read_heads
-    state = PoolState(
+    state = (
         torch.randn(2, size, slots).mT,
         torch.rand(2, 1, slots),
         torch.randn(2, writers, heads * size),
@@ -96,18 +96,19 @@ def random_step(device, writers, slots, size, rules, masked):
         (2 * torch.randn(2, writers, slots)).softmax(-1),
     )
     interface = torch.randn(2, writers, sum(rules.widths(size).values()))
-    state.free[0, 0, 0] = state.pool[0, -1] = interface[0, 0, :size] = 0
+    state[1][0, 0, 0] = state[0][0, -1] = interface[0, 0, :size] = 0
     present = None
     if masked:  # strided, as a frame of a mask is
         present = (torch.rand(writers, 2, 1) < 0.7).to(device).transpose(0, 1)
         present[0, 0], present[1, -1] = True, False
     *state, interface = (part.to(device).requires_grad_() for part in (*state, interface))
-    return PoolState(*state), interface, present
+    return PoolState(*state, age=torch.ones(2, 1, 0, device=device)), interface, present
 
 
 def one_step(device, writers, slots, size, rules, masked):
     state, interface, present = random_step(device, writers, slots, size, rules, masked)
     new, _ = fast_access(state, interface, present, rules)
+    state.age.requires_grad_()
     results = with_gradients(new._asdict(), state._asdict() | {"interface": interface})
     widths = rules.widths(size)  # part by part, so that a large one cannot hide a small one
     parts = results.pop("gradient of interface").split(list(widths.values()), -1)
@@ -146,7 +147,9 @@ def test_more_tiles_than_are_joined_at_once(compare):
 
 
 def small_layer(device, kind, **options):
-    return kind(4, 6, **{"slots": 7, "slot_size": 5, **options}).to(device)
+    return kind(4, 6, **{"slots": 7, "slot_size": 5, "addressing": "allocating", **options}).to(
+        device
+    )
 
 
 def sequence(device, kind, options, autocast):
@@ -167,7 +170,7 @@ def sequence(device, kind, options, autocast):
 @pytest.mark.parametrize(
     ("options", "autocast"),
     [({}, False), ({"addressing": "paper", "controller": None}, False), ({}, True)],
-    ids=["default", "paper", "bfloat16"],
+    ids=["allocating", "paper", "bfloat16"],
 )
 def test_layer(compare, kind, options, autocast):
     compare(sequence, kind, options, autocast, fused=(3, 3), tolerance=2e-2 if autocast else 1e-4)

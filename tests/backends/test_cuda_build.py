@@ -10,7 +10,6 @@ import torch
 
 from memmods.backends.base import RuleOptions
 from memmods.backends.cuda import launch
-from memmods.ops import PoolState
 
 SHARED_MEMORY = 99 * 1024
 """Bytes that a program may use on the smallest GPU that the kernels are chosen for."""
@@ -47,7 +46,9 @@ def built(monkeypatch):
 )
 def test_kernels_compile_for_sm_90(built, writers, slots, size, heads, rules, masked):
     own = (writers, heads * size), (writers, heads, slots), (writers, slots)
-    state = PoolState(*(torch.empty(4, *shape) for shape in ((slots, size), (1, slots), *own)))
+    state = launch.KernelState(
+        *(torch.empty(4, *shape) for shape in ((slots, size), (1, slots), *own))
+    )
     interface = torch.empty(4, writers, rules.columns(size, heads)["width"])
     present = torch.ones(4, writers, 1, dtype=torch.bool) if masked else None
     new, sums = launch.forward(state, interface, present, rules)

@@ -16,8 +16,8 @@ X = torch.randn(2, 3, 4, generator=torch.Generator().manual_seed(0))
 
 
 class NeverErasing(AllocatingAddressing):
-    def forward(self, heads, state):
-        addresses = super().forward(heads, state)
+    def forward(self, heads, state, writers):
+        addresses = super().forward(heads, state, writers)
         return addresses._replace(erase=0 * addresses.erase)
 
 
@@ -33,11 +33,12 @@ def launches(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "flags", "backend", "reason"),
     [
-        ({}, {}, "numba sequence", "MEMMODS_TRITON=1"),
+        ({}, {}, "numba sequence", "no kernel for PriorityAddressing"),
         ({"addressing": "paper"}, {"mask": X[..., 0] > 0}, "numba sequence", "MEMMODS_TRITON=1"),
         ({"addressing": AllocatingAddressing(False)}, {}, "numba sequence", "MEMMODS_TRITON=1"),
-        ({}, {"reset": X[..., 0] > 0}, "numba step", "reset="),
-        ({"controller": None}, {}, "numba step", "needs the built-in LSTM or GRU"),
+        ({}, {"reset": X[..., 0] > 0}, "numba sequence", "no kernel"),
+        ({"controller": None}, {}, "numba sequence", "no kernel"),
+        ({"initial_pool": "random"}, {"reset": X[..., 0] > 0}, "numba step", "reset="),
         ({"controller": nn.GRUCell(20, 8)}, {}, "numba step", "needs the built-in LSTM or GRU"),
         ({"dtype": torch.float64}, {}, "reference", "float32"),
         ({"addressing": NeverErasing()}, {}, "reference", "no kernel for NeverErasing"),
@@ -53,7 +54,10 @@ def test_explain_names_the_backend_that_runs(kind, options, flags, backend, reas
 
 
 def test_a_subclass_of_a_rule_never_gets_its_parents_kernel():
-    changed, parent = PerEntityMemory(4, 8, addressing=NeverErasing()), PerEntityMemory(4, 8)
+    changed, parent = (
+        PerEntityMemory(4, 8, addressing=NeverErasing()),
+        PerEntityMemory(4, 8, addressing="allocating"),
+    )
     parent.load_state_dict(changed.state_dict())
     pool = changed(X)[1].pool
     assert not torch.allclose(pool, parent(X)[1].pool, atol=1e-2)

@@ -8,9 +8,14 @@ from hypothesis import strategies as st
 from torch import Tensor, nn
 
 from memmods import PerEntityMemory, SharedAddressedMemory
+from memmods.ops import RULES
 
 KINDS = [SharedAddressedMemory, PerEntityMemory]
 each_kind = pytest.mark.parametrize("kind", KINDS)
+each_form = pytest.mark.parametrize("form", [{}, {"chunk_size": 3}], ids=["stepwise", "chunked"])
+CONTROLLERS = [{"controller": name} for name in ("lstm", "gru", None)]
+VARIANTS = [{"addressing": rule, **controller} for rule in RULES for controller in CONTROLLERS]
+each_variant = pytest.mark.parametrize("options", [*VARIANTS, {"chunk_size": 3}], ids=str)
 
 
 def small(kind, **options):
@@ -19,7 +24,12 @@ def small(kind, **options):
     with torch.no_grad():
         layer.heads.weight.normal_(std=0.5)
         layer.heads.bias.normal_(std=0.7)
-        layer.first_pool.normal_(std=0.5)
+        if layer.convolution is None:
+            layer.first_pool.normal_(std=0.5)
+        else:
+            layer.convolution.taps.normal_(std=0.6)
+            for lag_scores in layer.addressing.parameters():
+                lag_scores.normal_(std=0.1)
     return layer
 
 
@@ -52,18 +62,23 @@ class Case(NamedTuple):
 def cases(draw, kind):
     """Random sizes, options and flags. Float32 runs the kernels and float64 the reference."""
     torch.manual_seed(draw(st.integers(0, 1000)))
-    slot_size, heads = draw(st.integers(2, 9)), draw(st.integers(1, 3))
+    slot_size, heads = draw(st.integers(4, 9)), draw(st.integers(1, 3))
     controller = draw(st.sampled_from(["lstm", "gru", None, nn.GRUCell, nn.LSTMCell]))
     dtype = draw(st.sampled_from([torch.float32, torch.float64]))
+    form = draw(st.sampled_from(["priority", "chunked", "priority", "chunked", *RULES]))
+    options = {"addressing": form, "controller": controller}
+    if form == "chunked":
+        options = {"chunk_size": draw(st.integers(1, 4))}
+    elif callable(controller):
+        options["controller"] = controller(3 + heads * slot_size, 5)
     layer = small(
         kind,
         slots=draw(st.integers(2, 19)),
         slot_size=slot_size,
         read_heads=heads,
         output_size=draw(st.integers(1, 4)),
-        controller=controller(3 + heads * slot_size, 5) if callable(controller) else controller,
-        addressing=draw(st.sampled_from(["allocating", "allocating", "paper"])),
+        **options,
     ).to(dtype)
-    shape = draw(st.integers(2, 4)), draw(st.integers(2, 6)), draw(st.integers(2, 4))
+    shape = draw(st.integers(2, 4)), draw(st.integers(2, 10)), draw(st.integers(2, 4))
     mask = torch.rand(shape) < draw(st.sampled_from([0.7, 0.3, 1.0]))
     return Case(layer, torch.randn(*shape, 3, dtype=dtype), mask, torch.rand(shape) < 0.3)

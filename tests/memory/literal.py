@@ -1,4 +1,4 @@
-"""The equations of docs/memory.md, one entity and one slot at a time, sharing no code with them."""
+"""The older rules of docs/memory.md, one entity and one slot at a time, sharing no code."""
 
 import torch
 from torch.nn.functional import elu, softplus
@@ -103,7 +103,7 @@ def run_pool(layer, x, mask, addressing, key_strength, conflict_normalisation):
     return y, torch.stack(pool)
 
 
-def literal(layer, x, mask, addressing, key_strength, conflict_normalisation):
+def literal(run_pool, layer, x, mask, addressing, key_strength, conflict_normalisation):
     """The output and the final pool of one batch row, whose ``x`` is (time, entities, features)."""
     if isinstance(layer, SharedAddressedMemory):
         return run_pool(layer, x, mask, addressing, key_strength, conflict_normalisation)

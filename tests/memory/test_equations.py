@@ -6,12 +6,14 @@ import torch
 from torch.func import functional_call
 
 from memmods import MemoryState, SharedAddressedMemory
+from memmods.ops import RULES
 from tests.memory.cases import each_kind, gradients, relative_error, small
-from tests.memory.literal import literal
+from tests.memory.literal import literal, run_pool
+from tests.memory.literal_priority import run_priority_pool
 
 
 @each_kind
-@pytest.mark.parametrize("addressing", ["allocating", "paper"])
+@pytest.mark.parametrize("addressing", RULES)
 @pytest.mark.parametrize(
     ("controller", "key_strength", "conflicts"),
     [("lstm", True, True), ("gru", False, True), (None, True, True), ("gru", True, False)],
@@ -19,20 +21,35 @@ from tests.memory.literal import literal
 def test_outputs_and_gradients_follow_the_equations(
     kind, addressing, controller, key_strength, conflicts
 ):
+    assert_literal(kind, addressing, key_strength, conflicts, controller=controller)
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("chunk_size", "key_strength", "conflicts"),
+    [(1, True, True), (3, True, True), (4, False, False)],
+)
+def test_chunks_follow_the_same_equations(kind, chunk_size, key_strength, conflicts):
+    assert_literal(kind, "priority", key_strength, conflicts, chunk_size=chunk_size)
+
+
+def assert_literal(kind, addressing, key_strength, conflicts, **options):
     rules = {
         "addressing": addressing,
         "key_strength": key_strength,
         "conflict_normalisation": conflicts,
     }
-    layer = small(kind, slots=4, read_heads=2, controller=controller, **rules).double()
-    x = torch.randn(1, 5, 3, 3, dtype=torch.float64)
+    steps, run = (14, run_priority_pool) if addressing == "priority" else (5, run_pool)
+    layer = small(kind, slots=4, read_heads=2, **options, **rules).double()
+    x = torch.randn(1, steps, 3, 3, dtype=torch.float64)
     x[0, 3] *= 6  # beyond the limit on a query
     x.requires_grad_()
-    mask = torch.rand(1, 5, 3) < 0.8
-    outputs = literal(layer, x[0], mask[0], **rules)
+    mask = torch.rand(1, steps, 3) < 0.8
+    outputs = literal(run, layer, x[0], mask[0], **rules)
     expected = *outputs, *gradients(outputs, [x, *layer.parameters()])
 
-    for dtype, tolerance in (torch.float64, 1e-9), (torch.float32, 1e-4):
+    exact = 1e-6 if addressing == "priority" else 1e-9  # Eq 14's floor leaves 2e-8 of a slot
+    for dtype, tolerance in (torch.float64, exact), (torch.float32, 1e-4):
         cast = copy.deepcopy(layer).to(dtype)
         y, state = cast(x.to(dtype), mask=mask)
         outputs = y[0], state.pool[0]
@@ -41,19 +58,22 @@ def test_outputs_and_gradients_follow_the_equations(
 
 
 @each_kind
-@pytest.mark.parametrize("addressing", ["allocating", "paper"])
-def test_gradcheck_of_input_state_and_weights(kind, addressing):
-    layer = small(kind, addressing=addressing).double()
-    x = torch.randn(2, 3, 2, 3, dtype=torch.float64)
-    mask, reset = torch.rand(2, 3, 2) < 0.8, torch.rand(2, 3, 2) < 0.2
+@pytest.mark.parametrize("options", [*({"addressing": name} for name in RULES), {"chunk_size": 2}])
+def test_gradcheck_of_input_state_and_weights(kind, options):
+    layer = small(kind, **options).double()
+    x = torch.randn(2, 7, 2, 3, dtype=torch.float64)
+    mask, reset = torch.rand(2, 7, 2) < 0.8, torch.rand(2, 7, 2) < 0.2
     names, weights = zip(*layer.named_parameters(), strict=True)
 
     def run(x, *rest):
-        arguments = x, MemoryState(*rest[:7]), mask, reset
-        y, state = functional_call(layer, dict(zip(names, rest[7:], strict=True)), arguments)
-        return y, *(part for part in state if part.numel())
+        arguments = x, MemoryState(*rest[:10]), mask, reset
+        y, state = functional_call(layer, dict(zip(names, rest[10:], strict=True)), arguments)
+        return y, *(state[n] for n in varying)
 
-    inputs = [part.detach().clone().requires_grad_() for part in (x, *layer(x)[1], *weights)]
+    start = layer(x)[1]
+    varying = [n for n, part in enumerate(start) if part.requires_grad and part.numel()]
+    inputs = [x.new_empty(part.shape).copy_(part.detach()) for part in (x, *start, *weights)]
+    inputs = [part.requires_grad_(part.numel() > 0) for part in inputs]
     assert torch.autograd.gradcheck(run, inputs, fast_mode=True)
 
 

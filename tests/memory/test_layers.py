@@ -81,7 +81,7 @@ def test_the_starting_pool_is_saved_with_the_weights(kind):
 
 @each_kind
 def test_a_random_pool_is_redrawn_for_each_sequence(kind):
-    layer = kind(3, 5, initial_pool="random")
+    layer = kind(3, 5, initial_pool="random", addressing="paper")
     state = layer.initial_state(2)
     assert not torch.equal(*state.pool) and state.pool.std() == pytest.approx(0.1, rel=0.1)
     absent, reset = torch.tensor([False, False]), torch.tensor([True, False])

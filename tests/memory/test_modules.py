@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from memmods import PerEntityMemory
-from memmods.memory import chunks
+from memmods.memory import pieces
 from tests.memory.cases import assert_same, each_kind, gradients, small
 
 LINEAR = ["heads", "controller.input", "controller.read", "controller.recurrent", "merge.0"]
@@ -102,8 +102,8 @@ def test_peft_trains_adapters_on_every_linear_layer(kind):
 
 
 def test_a_recomputed_chunk_repeats_the_dropout_of_a_hook(monkeypatch):
-    monkeypatch.setattr(chunks, "TRAINING_BUDGET", 1)
-    monkeypatch.setattr(chunks, "CHUNK_BUDGET", 1)
+    monkeypatch.setattr(pieces, "TRAINING_BUDGET", 1)
+    monkeypatch.setattr(pieces, "PIECE_BUDGET", 1)
     layer, x = small(PerEntityMemory).double(), torch.randn(1, 6, 3).double().requires_grad_()
     layer.heads.register_forward_pre_hook(lambda _, x: nn.functional.dropout(x[0]))
     assert torch.autograd.gradcheck(lambda x: (torch.manual_seed(0), layer(x))[1][0], x)
@@ -177,7 +177,7 @@ def test_a_layer_inside_a_transformers_model_starts_and_loads_as_its_own(kind, o
     for host in Host(config), Host.from_pretrained(tmp_path / "plain"):
         assert torch.equal(host.memory.heads.bias, expected["heads.bias"])
         for name, tensor in host.memory.state_dict().items():
-            assert 0.7 < tensor.std() / expected[name].std() < 1.4, name
+            assert tensor.std().item() == pytest.approx(expected[name].std().item(), rel=0.3), name
     host.save_pretrained(tmp_path / "host")
     loaded = Host.from_pretrained(tmp_path / "host")
     torch.testing.assert_close(loaded.state_dict(), host.state_dict(), rtol=0, atol=0)

@@ -24,7 +24,7 @@ class Ring(Addressing):
     def initialise(self, weight, bias, shared):
         weight["add"].copy_(torch.eye(*weight["add"].shape))
 
-    def forward(self, heads, state):
+    def forward(self, heads, state, writers):
         read = (self.strength * similarity(heads["key"], state.pool)).softmax(-1)
         add = heads["add"]
         return Addresses(read, state.write_weights.roll(1, -1), torch.ones_like(add), add)
@@ -66,8 +66,8 @@ def test_an_object_is_the_rule_of_the_same_name(kind):
 
 def test_addresses_of_the_wrong_shape_are_named():
     class Squeezed(Ring):
-        def forward(self, heads, state):
-            addresses = super().forward(heads, state)
+        def forward(self, heads, state, writers):
+            addresses = super().forward(heads, state, writers)
             return addresses._replace(read_weights=addresses.read_weights.squeeze(2))
 
     with pytest.raises(ValueError, match=r"read_weights of shape \(2, 1, 1, 32\) from Squeezed"):

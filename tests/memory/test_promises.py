@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from memmods import MemoryState, PerEntityMemory, SharedAddressedMemory
+from memmods import MemoryState, SharedAddressedMemory
 from tests.memory.cases import assert_same, cases, each_kind, gradients
 
-SHARED_PARTS = ("pool", "free")
+SHARED_PARTS = ("pool", "free", "age")
 
 
 def pick_entities(layer, state, index):
@@ -21,7 +21,7 @@ def pick_entities(layer, state, index):
 
 @each_kind
 @given(data=st.data())
-def test_steps_and_chunks_equal_one_call(kind, data):
+def test_steps_and_split_calls_equal_one_call(kind, data):
     layer, x, mask, reset = data.draw(cases(kind))
     reset = data.draw(st.sampled_from([None, reset, reset[:, :, 0]]))
     whole = layer(x, mask=mask, reset=reset)
@@ -163,11 +163,21 @@ def test_a_packed_batch_equals_its_sequences_run_alone(kind, data):
 def test_a_trace_explains_the_read_and_shows_every_write(kind, data):
     layer, x, mask, _ = data.draw(cases(kind))
     trace = layer.trace(x, mask=mask)
-    assert_same(trace.read.sum(-1), mask[..., None].expand(trace.read.shape[:-1]).to(x.dtype))
-    assert (trace.write[~mask] == 0).all() and (trace.write[mask].sum(-1) > 0).all()
+    assert (trace.read[~mask] == 0).all() and (trace.write[~mask] == 0).all()
+    assert (trace.read >= 0).all() and (trace.read.sum(-1) <= 1 + 1e-5).all()
+    if layer.addressing.name != "priority":  # which may find nothing, and may decline a write
+        assert_same(trace.read[mask].sum(-1), x.new_ones(trace.read[mask].shape[:-1]))
+        assert (trace.write[mask].sum(-1) > 0).all()
     assert (trace.write.sum(2 if kind is SharedAddressedMemory else 3) <= 1 + 1e-5).all()
 
     _, before = layer(x[:, :-1], mask=mask[:, :-1])
-    _, after = layer.step(x[:, -1], before, mask[:, -1])
-    pool = before.pool if kind is PerEntityMemory else before.pool[:, None]
-    assert_same((trace.read[:, -1] @ pool).flatten(2)[mask[:, -1]], after.readout[mask[:, -1]])
+    y, after = layer.step(x[:, -1], before, mask[:, -1])
+    pool, waiting = before.pool, before.pending[..., : layer.slot_size]
+    if kind is SharedAddressedMemory:
+        pool, waiting = pool[:, None], waiting.transpose(1, 2).flatten(1, 2)[:, None]
+    present = mask[:, -1]
+    if layer.chunk_size:
+        found = (trace.read[:, -1] @ torch.cat([pool, waiting], 2)).flatten(2)
+        assert_same(layer.merge(torch.cat([found, x[:, -1]], 2))[present], y[present])
+    else:
+        assert_same((trace.read[:, -1] @ pool).flatten(2)[present], after.readout[present])

@@ -4,9 +4,7 @@ import pytest
 import torch
 
 from memmods import SharedAddressedMemory
-from tests.memory.cases import each_kind
-
-each_addressing = pytest.mark.parametrize("addressing", ["allocating", "paper"])
+from tests.memory.cases import each_form, each_kind, each_variant
 
 
 def assert_finite(layer, x):
@@ -16,7 +14,7 @@ def assert_finite(layer, x):
         assert tensor.isfinite().all()
 
 
-@each_addressing
+@pytest.mark.parametrize("addressing", ["allocating", "paper"])
 def test_2000_writers_on_one_slot_write_as_one(addressing):
     options = {"slots": 8, "slot_size": 4, "addressing": addressing}
     layer = SharedAddressedMemory(3, 4, **options)
@@ -31,26 +29,35 @@ def test_2000_writers_on_one_slot_write_as_one(addressing):
     assert not unnormalised(crowd)[1].pool.abs().max() < 1e3
 
 
+@each_form
+def test_2000_writers_with_one_key_weigh_as_much_as_a_pool_of_them(form):
+    layer = SharedAddressedMemory(3, 4, slots=8, **form)
+    crowd = torch.randn(1, 3, 1, 3).repeat(1, 1, 2000, 1)
+    assert_finite(layer, crowd)
+
+    def weight(x):  # of all that the first step wrote
+        state = layer(x[:, :1])[1]
+        free = state.pending[0, :8, 0, -2] if form else state.free
+        return (-20 * free).exp().sum().item()
+
+    assert weight(crowd) == pytest.approx(weight(crowd[:, :, :1]), rel=0.15)
+
+
 @each_kind
-@each_addressing
-@pytest.mark.parametrize("controller", ["lstm", "gru", None])
+@each_variant
 @pytest.mark.parametrize("scale", [0.0, 1e4])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_zero_and_huge_inputs_stay_finite_on_an_empty_pool(
-    kind, addressing, controller, scale, dtype
-):
-    layer = kind(3, 4, slots=8, controller=controller, addressing=addressing, dtype=dtype)
+def test_zero_and_huge_inputs_stay_finite_on_an_empty_pool(kind, options, scale, dtype):
+    layer = kind(3, 4, slots=8, dtype=dtype, **options)
     layer.first_pool.zero_()
     assert_finite(layer, scale * torch.randn(2, 12, 3, 3, dtype=dtype))
 
 
 @each_kind
-@each_addressing
+@each_variant
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision_weights_stay_finite(kind, addressing, dtype):
-    assert_finite(
-        kind(3, 4, addressing=addressing, dtype=dtype), torch.randn(2, 8, 3, 3, dtype=dtype)
-    )
+def test_half_precision_weights_stay_finite(kind, options, dtype):
+    assert_finite(kind(3, 4, dtype=dtype, **options), torch.randn(2, 8, 3, 3, dtype=dtype))
 
 
 @each_kind
@@ -59,8 +66,9 @@ def test_huge_inputs_with_no_controller_keep_long_gradients_finite(kind):
 
 
 @each_kind
-def test_gradients_do_not_grow_over_thousands_of_steps(kind):
-    layer = kind(8, 16)
+@each_form
+def test_gradients_do_not_grow_over_thousands_of_steps(kind, form):
+    layer = kind(8, 16, **form)
 
     def gradient_norm(steps):
         loss = layer(torch.randn(2, steps, 3, 8))[0].square().mean()
@@ -83,12 +91,13 @@ def test_100_000_streamed_steps_stay_bounded_at_constant_memory(kind):
         held.append((tensors, sum(part.untyped_storage().nbytes() for part in (y, *state))))
     assert held[0] == held[1]
     assert y.isfinite().all() and state.pool.abs().max() < 10
-    torch.testing.assert_close(state.read_weights.sum(-1), torch.ones(1, 2, 1))
+    assert (state.read_weights.sum(-1) <= 1).all() and state.age.min() < 10  # it still stores
 
 
 @each_kind
-def test_a_nan_in_a_present_input_is_not_hidden(kind):
-    x = torch.randn(2, 3, 3)
+@each_form
+def test_a_nan_in_a_present_input_shows_from_its_step_until_a_reset(kind, form):
+    x, reset = torch.randn(2, 12, 3), torch.arange(12).expand(2, -1) == 10
     x[0, 1, 0] = torch.nan
-    y, _ = kind(3, 4)(x)
-    assert y.isnan().all(2).tolist() == [[False, True, True], [False, False, False]]
+    y, _ = kind(3, 4, **form)(x, reset=reset)
+    assert y.isnan().all(2).nonzero().tolist() == [[0, t] for t in range(1, 10)]

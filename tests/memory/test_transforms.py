@@ -9,7 +9,16 @@ from torch.export import Dim
 from torch.func import functional_call, grad, jvp, vmap
 
 from memmods import MemoryState, SharedAddressedMemory
-from tests.memory.cases import assert_same, each_kind, gradients, relative_error, small
+from tests.memory.cases import (
+    CONTROLLERS,
+    assert_same,
+    each_form,
+    each_kind,
+    each_variant,
+    gradients,
+    relative_error,
+    small,
+)
 
 
 class Stepper(nn.Module):
@@ -28,8 +37,9 @@ def frame(layer, batch, entities):
 
 
 @each_kind
-def test_a_sequence_compiles_as_one_graph(kind):
-    layer, x, mask = small(kind), torch.randn(2, 2, 3, 3), torch.rand(2, 2, 3) < 0.8
+@each_form
+def test_a_sequence_compiles_as_one_graph(kind, form):
+    layer, x, mask = small(kind, **form), torch.randn(2, 2, 3, 3), torch.rand(2, 2, 3) < 0.8
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     results = [module(x, mask=mask) for module in (compiled, layer)]
     assert_same(*results)
@@ -37,11 +47,12 @@ def test_a_sequence_compiles_as_one_graph(kind):
 
 
 @each_kind
-def test_a_step_exports_with_dynamic_batch_and_entities(kind):
-    stepper = Stepper(small(kind))
+@each_form
+def test_a_step_exports_with_dynamic_batch_and_entities(kind, form):
+    stepper = Stepper(small(kind, **form))
     both = {0: Dim("batch"), 1: Dim("entities")}
     pool = {0: both[0]} if stepper.layer.shared else both
-    shapes = both, MemoryState(pool, pool, *[both] * 5), both, both
+    shapes = both, MemoryState(pool, pool, *[both] * 5, pool, both, both), both, both
     exported = torch.export.export(stepper, frame(stepper.layer, 2, 3), dynamic_shapes=shapes)
     for sizes in (5, 7), (1, 1):
         arguments = frame(stepper.layer, *sizes)
@@ -49,8 +60,9 @@ def test_a_step_exports_with_dynamic_batch_and_entities(kind):
 
 
 @each_kind
-def test_vmap_gives_each_rows_gradient(kind):
-    layer, x = small(kind), torch.randn(3, 4, 2, 3)
+@each_form
+def test_vmap_gives_each_rows_gradient(kind, form):
+    layer, x = small(kind, **form), torch.randn(3, 4, 2, 3)
     weights = dict(layer.named_parameters())
 
     def loss(weights, row):
@@ -62,8 +74,9 @@ def test_vmap_gives_each_rows_gradient(kind):
 
 
 @each_kind
-def test_forward_mode_agrees_with_backward_mode(kind):
-    layer, (x, direction) = small(kind), torch.randn(2, 2, 4, 2, 3)
+@each_form
+def test_forward_mode_agrees_with_backward_mode(kind, form):
+    layer, (x, direction) = small(kind, **form), torch.randn(2, 2, 4, 2, 3)
     (backward,) = torch.autograd.grad(layer(x.requires_grad_())[0].sum(), x)
     expected = (backward * direction).sum()
     assert_same(jvp(lambda x: layer(x)[0].sum(), (x,), (direction,))[1], expected)
@@ -73,8 +86,8 @@ def test_forward_mode_agrees_with_backward_mode(kind):
 
 
 @each_kind
-@pytest.mark.parametrize("controller", ["lstm", "gru", None])
-def test_second_and_batched_derivatives_match_float64(kind, controller):
+@pytest.mark.parametrize("options", [*CONTROLLERS, {"chunk_size": 3}], ids=str)
+def test_second_and_batched_derivatives_match_float64(kind, options):
     def derivatives(layer, x):
         y, _ = layer(x.requires_grad_(), layer(x)[1])
         directions = torch.eye(y.numel(), dtype=x.dtype)[-3:].view(3, *y.shape)
@@ -82,16 +95,15 @@ def test_second_and_batched_derivatives_match_float64(kind, controller):
         first = gradients([y], layer.parameters(), create_graph=True)
         return *rows, *first, *gradients(first, layer.parameters())
 
-    layer, x = small(kind, controller=controller), torch.randn(2, 2, 2, 3)
+    layer, x = small(kind, **options), torch.randn(2, 2, 2, 3)
     expected = derivatives(copy.deepcopy(layer).double(), x.double())
     assert max(map(relative_error, derivatives(layer, x), expected)) < 1e-3
 
 
 @each_kind
-@pytest.mark.parametrize("controller", ["lstm", "gru", None])
-@pytest.mark.parametrize("addressing", ["allocating", "paper"])
-def test_autocast_stays_close_and_keeps_the_state_in_float32(kind, controller, addressing):
-    layer = kind(3, 8, controller=controller, addressing=addressing)
+@each_variant
+def test_autocast_stays_close_and_keeps_the_state_in_float32(kind, options):
+    layer = kind(3, 8, **options)
     x, mask = torch.randn(2, 4, 3, 3), torch.rand(2, 4, 3) < 0.8
     with torch.autocast("cpu", torch.bfloat16):
         early, state = layer(x[:, :2].bfloat16(), mask=mask[:, :2])
@@ -102,8 +114,9 @@ def test_autocast_stays_close_and_keeps_the_state_in_float32(kind, controller, a
     assert all(part.isfinite().all() for part in gradients([y], layer.parameters()))
 
 
-def test_a_step_runs_under_inductor():
-    stepper = Stepper(small(SharedAddressedMemory))
+@each_form
+def test_a_step_runs_under_inductor(form):
+    stepper = Stepper(small(SharedAddressedMemory, **form))
     arguments = frame(stepper.layer, 2, 3)
     results = [module(*arguments) for module in (torch.compile(stepper, fullgraph=True), stepper)]
     assert_same(*results)

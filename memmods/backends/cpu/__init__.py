@@ -1,7 +1,8 @@
 """Fused Numba kernels for the CPU. Numba is imported at their first use.
 
 ``autograd`` is the PyTorch side, and ``launch`` starts the two kernels of ``loops``. Those are
-built from ``access``, ``access_backward`` and ``cells``, on the vector operations of ``simd``.
+built from ``cells`` and a rule's step, which is in ``priority`` or ``access``, on the vector
+operations of ``simd``.
 """
 
 from importlib.util import find_spec
@@ -12,8 +13,9 @@ from torch import Tensor
 from memmods.backends.base import Call, Kernel
 from memmods.backends.cpu.autograd import fused_access, fused_unroll
 from memmods.backends.modes import plain, transformed
-from memmods.ops import AllocatingAddressing, PaperAddressing
+from memmods.ops import AllocatingAddressing, PaperAddressing, PriorityAddressing
 from memmods.ops.access import interface_width
+from memmods.ops.priority import LAGS
 from memmods.ops.recurrence import Carry, autocasting
 
 INSTALLED = find_spec("numba") is not None
@@ -23,15 +25,19 @@ class NumbaStep(Kernel):
     """Fuses each access to the pool. PyTorch runs the controller, the heads and the loop."""
 
     name = "numba step"
-    rules = AllocatingAddressing, PaperAddressing
+    rules = PriorityAddressing, AllocatingAddressing, PaperAddressing
 
     def limitation(self, call: Call) -> str | None:
         if not INSTALLED:
             return "Numba is not installed; install the extra 'fast'"
         if transformed():
             return "torch.compile, an export or a transform must see every operator"
-        if not plain(*call.carry.memory, call.carry.hidden, call.carry.cell):
+        rule = call.step.addressing
+        lag_scores = getattr(rule, "lag_scores", None)
+        if not plain(*call.carry.memory, call.carry.hidden, call.carry.cell, lag_scores):
             return "the state is not made of plain float32 tensors on the CPU"
+        if type(rule) is PriorityAddressing and (lag_scores is None or lag_scores.shape != (LAGS,)):
+            return "its kernel for this rule needs ordered=True"
         return None
 
     def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
@@ -46,11 +52,15 @@ class NumbaSequence(NumbaStep):
     def limitation(self, call: Call) -> str | None:
         if reason := super().limitation(call):
             return reason
+        if call.inputs.reset is not None and not call.initial_is_constant:
+            return "each reset needs its own call of initial_state"
+        if call.step.controller is None:
+            given = call.inputs.interface
+            return None if plain(given) else "the heads do not give a plain float32 tensor"
         if call.weights is None:
             return "it needs the built-in LSTM or GRU, with no hook or wrapper on it or the heads"
-        if call.inputs.reset is not None:
-            return "it does not apply reset="
-        if autocasting(call.inputs.x) or not plain(call.inputs.x, *call.weights):
+        x, given = call.inputs.x, call.inputs.interface
+        if autocasting(x) or not plain(x, given, *call.weights):
             return "autocast is on, or the input and weights are not plain float32 tensors"
         if not _shapes_agree(call):
             return "a weight does not have the shape that the layer was built with"
@@ -67,9 +77,11 @@ class NumbaSequence(NumbaStep):
 
 def _shapes_agree(call: Call) -> bool:
     """The kernel reads through raw pointers, and tells a GRU from an LSTM by its bias."""
-    memory, hidden, cell = call.carry
-    size, lstm = hidden.shape[1], cell.shape[1] > 0
-    gates, width = (4 if lstm else 3) * size, interface_width(call.step.addressing, memory)
-    recurrent = (gates, memory.readout.shape[2]), (gates, size), None if lstm else (gates,)
-    shapes = [None if weight is None else weight.shape for weight in call.weights or ()]
-    return shapes == [*recurrent, (width, size), (width,)] and call.inputs.x.shape[2] == gates
+    (pool, _, readout, read_weights, *_), hidden, cell, *_ = call.carry
+    size, lstm, given = hidden.shape[1], cell.shape[1] > 0, call.inputs.interface
+    gates = (4 if lstm else 3) * size
+    width = interface_width(call.step.addressing, pool.shape[2], read_weights.shape[2])
+    recurrent = (gates, readout.shape[2]), (gates, size), None if lstm else (gates,)
+    *shapes, bias = (None if weight is None else weight.shape for weight in call.weights or ())
+    biased = bias == (width,) or (bias is None and given is not None)
+    return shapes == [*recurrent, (width, size)] and biased and call.inputs.x.shape[2] == gates

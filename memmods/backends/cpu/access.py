@@ -1,11 +1,12 @@
-"""One step of one pool. The reference is ``ops/access.py``.
+"""One step of one pool, under the allocating or the paper's rule.
 
-Head ``h`` reads if ``h < c.heads``, and writes otherwise. A rule's ``address`` finds the head's
-scores in ``rows[3]``. Its ``address_backward`` takes the gradient of the weights in ``d_weights``,
-and leaves that of the previous weights there and that of the scores in ``rows[6]``.
+The reference is ``ops/access.py``. Head ``h`` reads if ``h < c.heads``, and writes otherwise. A
+rule's ``address`` finds the head's scores in ``rows[3]``. Its ``address_backward`` takes the
+gradient of the weights in ``d_weights``, and leaves that of the previous weights there and that of
+the scores in ``rows[6]``.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from memmods.backends.cpu import allocating, paper
 from memmods.backends.cpu.config import PAPER, Config
@@ -74,22 +75,24 @@ def apply_writes(c: Config, writes: Writes, old: View, new: View) -> None:
         new[c.size, i] = where(left < WEIGHT_FLOOR, 0, left) if c.allocates else old[c.size, i]
 
 
+@inlined
+def prepare(c: Config, state: View) -> None:
+    """These rules keep nothing that the caller's state lacks."""
+
+
 @outlined
 def access(
     c: Config,
-    tables: View,
-    rows: View,
-    decoded: View,
+    work: Any,
+    _: View,
     old: View,
     new: View,
     interface: View,
     present: View,
     reads: View,
 ) -> None:
-    """Step the state ``old`` to ``new``, which may be the same, and set present writers' reads.
-
-    ``tables``, ``rows`` and ``decoded`` are scratch space.
-    """
+    """Step the state ``old`` to ``new``, which may be the same, and set present writers' reads."""
+    tables, rows, decoded = work[0], work[1], work[2][0]
     pool, free = old[: c.size], old[c.size]
     writes = Writes(tables[0], tables[1], rows[0], rows[1])
     inverse_norms, scores, claim = rows[2], rows[3], rows[5]

@@ -1,5 +1,7 @@
 """The gradient of ``access``, which recomputes what it needs from the states before and after."""
 
+from typing import Any
+
 from memmods.backends.cpu import allocating, paper
 from memmods.backends.cpu.access import Writes, gather_write, measure, slot_share, write_gate
 from memmods.backends.cpu.config import PAPER, Config
@@ -122,9 +124,9 @@ def measure_backward(inverse_norms: View, pool: View, d_unit: View, d_pool: View
 @outlined
 def access_backward(
     c: Config,
-    tables: View,
-    rows: View,
-    vectors: View,
+    work: Any,
+    _weights: View,
+    _d_weights: View,
     old: View,
     new: View,
     interface: View,
@@ -134,6 +136,7 @@ def access_backward(
     d_interface: View,
 ) -> None:
     """``grad`` comes in as the gradient of ``new``, and leaves as that of ``old``."""
+    tables, rows, vectors = work[:3]
     pool, free, d_pool, d_free = old[: c.size], old[c.size], grad[: c.size], grad[c.size]
     writes, d_unit = Writes(tables[0], tables[1], rows[0], rows[1]), tables[2]
     inverse_norms, content, claim, d_scores = rows[2], rows[3], rows[5], rows[6]

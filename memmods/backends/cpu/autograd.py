@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,17 +17,50 @@ from memmods.ops.access import access
 from memmods.ops.cells import cell_step
 from memmods.ops.recurrence import Carry, Inputs, Step, unroll
 
-_NO_WEIGHTS = (None,) * 5
 _NO_MATRIX = torch.empty(0, 0, dtype=torch.float32, device="cpu")
 
 
+class Operands(NamedTuple):
+    """What a run is differentiated by, beside its carry. Without a controller, ``x`` is empty."""
+
+    x: Tensor
+    given: Tensor  # the interface vector before the heads add to it: for each row, or their bias
+    read_weight: Tensor | None = None
+    hidden_weight: Tensor | None = None
+    hidden_bias: Tensor | None = None
+    head_weight: Tensor | None = None
+    rule_weights: Tensor | None = None
+
+
+class Fixed(NamedTuple):
+    """The rest of a run. ``initial`` is the flat carry after a reset, if there is one."""
+
+    rule: RuleOptions
+    present: Tensor | None
+    reset: Tensor | None = None
+    reset_pool: Tensor | None = None
+    initial: Sequence[Tensor] = ()
+
+
+OPERANDS = len(Operands._fields)
+
+
 def fused_unroll(call: Call) -> tuple[Carry, Tensor, Tensor]:
-    """What ``unroll`` returns, for inputs without resets."""
-    assert call.weights is not None
-    rule = RuleOptions.of(call.step.addressing, call.step.conflict_normalisation)
-    tensors = call.inputs.x, *call.weights, *call.carry.memory, call.carry.hidden, call.carry.cell
-    reads, queries, *last = _run(rule, call.inputs.present, *tensors)
-    return _carry(*last), reads, queries
+    """What ``unroll`` returns."""
+    step, carry, (x, present, reset, reset_pool, given) = call[:3]
+    weights: list[Any] = [None] * 4
+    if call.weights is None:
+        x = carry.hidden.new_empty(*x.shape[:2], 0)
+    else:
+        *weights, bias = call.weights
+        if bias is not None:
+            given = bias.view(1, 1, -1) if given is None else given + bias
+    assert given is not None
+    rule = RuleOptions.of(step.addressing, step.conflict_normalisation)
+    fixed = Fixed(rule, present, reset, reset_pool, () if reset is None else _flat(call.initial()))
+    operands = Operands._make([x, given, *weights, _rule_weights(step.addressing)])
+    reads, queries, *last = _run(fixed, *operands, *_flat(carry))
+    return carry._replace(memory=PoolState(*last[:6]), hidden=last[6], cell=last[7]), reads, queries
 
 
 def fused_access(
@@ -40,100 +73,140 @@ def fused_access(
     """The state that ``access`` returns: a run of one step, without a controller."""
     if not plain(interface):  # the heads are modules, which may return anything
         return access(state, interface, present, addressing, normalise)
-    rule, x = RuleOptions.of(addressing, normalise), interface.reshape(1, -1, interface.shape[2])
-    empty, present = x.new_empty(x.shape[1], 0), None if present is None else present.unsqueeze(0)
-    return PoolState(*_run(rule, present, x, *_NO_WEIGHTS, *state, empty, empty)[2:7]), None
+    given = interface.reshape(1, -1, interface.shape[2])
+    empty = given.new_empty(given.shape[1], 0)
+    operands = Operands(empty[None], given, rule_weights=_rule_weights(addressing))
+    fixed = Fixed(RuleOptions.of(addressing, normalise), None if present is None else present[None])
+    return PoolState(*_run(fixed, *operands, *state, empty, empty)[2:8]), None
 
 
-def _run(rule: RuleOptions, present: Tensor | None, *tensors: Any) -> Sequence[Tensor]:
-    """``tensors`` are x, five weights and a carry. Returns the reads, queries and last carry."""
+def _rule_weights(addressing: Addressing) -> Tensor | None:
+    return getattr(addressing, "lag_scores", None)
+
+
+def _flat(carry: Carry) -> tuple[Tensor, ...]:
+    return *carry.memory, carry.hidden, carry.cell
+
+
+def _run(fixed: Fixed, *tensors: Any) -> Sequence[Tensor]:
+    """``tensors`` are the operands and a flat carry. Returns the reads, queries and last carry."""
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
-        return _Run.apply(rule, present, *tensors)
-    return _forward(rule, present, tensors, keep=False)[0]
+        return _Run.apply(fixed, *tensors)
+    return _forward(fixed, tensors, keep=False)[0]
 
 
-def _carry(*parts: Tensor) -> Carry:
-    return Carry(PoolState(*parts[:5]), *parts[5:])
+def _inputs(fixed: Fixed, tensors: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
+    """What both kernels read, and the carry after a reset.
 
-
-def _inputs(present: Tensor | None, x: Tensor, *weights: Tensor | None) -> list[Tensor]:
-    """What both kernels read. A missing weight is empty, and a bias is a matrix of one row."""
-    flags = x.new_ones(x.shape[:2]) if present is None else present.flatten(1).float()
+    Flags are floats, a missing weight is empty, and a vector is a matrix of one row.
+    """
+    (x, given, *weights), carry = tensors[:OPERANDS], tensors[OPERANDS:]
+    steps, rows, _ = x.shape
+    shapes = (steps, rows), (steps, rows), (steps, len(carry[0]))
+    flags = [
+        x.new_full(shape, usual) if flag is None else flag.reshape(shape).float()
+        for flag, shape, usual in zip(fixed[1:4], shapes, (1, 0, 0), strict=True)
+    ]
     matrices = [_NO_MATRIX if w is None else w if w.dim() == 2 else w[None] for w in weights]
-    return [part.contiguous() for part in (x, flags, *matrices)]
+    inputs, initial = (x, given, *flags, *matrices), fixed.initial or carry
+    return [part.contiguous() for part in inputs], [part.contiguous() for part in initial]
 
 
-def _forward(
-    rule: RuleOptions, present: Tensor | None, tensors: Sequence[Any], keep: bool
-) -> tuple[list[Tensor], list[Tensor]]:
+def _forward(fixed: Fixed, tensors: Sequence[Any], keep: bool) -> tuple[list[Tensor], list[Tensor]]:
     """The outputs and the history, which with ``keep`` holds all that the backward pass needs."""
-    inputs, first = _inputs(present, *tensors[:6]), [part.contiguous() for part in tensors[6:]]
-    x, (pool, _, read, read_weights, _, hidden, cell) = inputs[0], first
+    (inputs, initial), first = _inputs(fixed, tensors), [x.contiguous() for x in tensors[OPERANDS:]]
+    x, (pool, _, read, read_weights, _, _, hidden, cell) = inputs[0], first
     (steps, rows, _), (pools, _, read_size) = x.shape, read.shape
     history = [
         x.new_empty(steps + 1, rows, read_size),
         x.new_empty(steps + 1, *hidden.shape),
         x.new_empty(steps + 1 if keep else 1, *cell.shape),
-        x.new_empty(steps + 1 if keep else 0, pools, *state_shape(pool, read_weights)),
+        x.new_empty(steps + 1 if keep else 0, pools, *state_shape(fixed.rule, pool, read_weights)),
         x.new_empty(steps if keep else 1, rows, 4 * hidden.shape[1]),  # the gates
-        x.new_empty(steps if keep else 1, rows, inputs[5].shape[0]),  # the interface vectors
+        x.new_empty(steps if keep else 1, rows, len(inputs[8])),  # the interface vectors
     ]
     last = [torch.empty_like(part) for part in first]
-    launch("forward", rule, inputs, history, first, last)
+    launch("forward", fixed.rule, inputs, history, initial, first, last)
     return [history[0][1:].view(steps, *read.shape), history[1][1:], *last], history
 
 
-def _reference(rule: RuleOptions, present: Tensor | None, x: Tensor, *rest: Any) -> list[Tensor]:
+def _backward(
+    fixed: Fixed, tensors: Sequence[Any], history: Sequence[Tensor], grads: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """The gradient of each of ``tensors``."""
+    operands, (inputs, initial) = Operands(*tensors[:OPERANDS]), _inputs(fixed, tensors)
+    reads, hiddens = history[0][:-1], history[1]
+    d_x, gru = torch.empty_like(inputs[0]), operands.hidden_bias is not None
+    d_recurrent = torch.empty_like(d_x) if gru else d_x
+    d_interface = d_x.new_empty(*d_x.shape[:2], operands.given.shape[2])
+    d_rule = d_x.new_zeros(len(initial[0]), inputs[-1].shape[1])  # by pool, as threads share none
+    d_outputs = grads[0].flatten(1, 2).contiguous(), grads[1].contiguous()
+    d_carry = [grad.clone(memory_format=torch.contiguous_format) for grad in grads[2:]]
+    d_steps = *d_outputs, d_x, d_recurrent, d_interface, d_rule
+    launch("backward", fixed.rule, inputs, history, initial, d_steps, d_carry)
+    d_carry[5].zero_()  # an age has no gradient
+    d_weights: list[Tensor | None] = [None] * 4
+    if operands.head_weight is not None:
+        before = hiddens[:-1]
+        if fixed.reset is not None:
+            reset = fixed.reset.flatten(1, 2)
+            reads, before = (
+                initial[2].flatten(0, 1).where(reset, reads),
+                initial[6].where(reset, before),
+            )
+        with torch.autocast("cpu", enabled=False):
+            d_weights = [
+                summed_outer(d_x, reads),
+                summed_outer(d_recurrent, before),
+                d_recurrent.sum((0, 1)) if gru else None,
+                summed_outer(d_interface, hiddens[1:]),
+            ]
+    d_rule_weights = None if operands.rule_weights is None else d_rule.sum(0)
+    return [
+        d_x,
+        d_interface.sum_to_size(operands.given.shape),
+        *d_weights,
+        d_rule_weights,
+        *d_carry,
+    ]
+
+
+def _reference(fixed: Fixed, *tensors: Any) -> list[Tensor]:
+    o, (addressing, normalise) = Operands(*tensors[:OPERANDS]), fixed.rule.reference()
+    if o.rule_weights is not None:
+        del addressing.lag_scores
+        addressing.lag_scores = o.rule_weights
+
     def controller(x: Tensor, read: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        if rest[0] is None:
-            return x, cell
-        return cell_step(linear(read, rest[0], x), linear(hidden, *rest[1:3]), hidden, cell)
+        return cell_step(linear(read, tensors[2], x), linear(hidden, *tensors[3:5]), hidden, cell)
 
-    def heads(query: Tensor) -> Tensor:
-        return query if rest[3] is None else linear(query, *rest[3:5])
+    def carry(*parts: Tensor) -> Carry:
+        return Carry(PoolState(*parts[:6]), parts[6], parts[7], _NO_MATRIX, _NO_MATRIX)
 
-    step = Step(controller, heads, *rule.reference())
-    last, reads, queries = unroll(step, _carry(*rest[5:]), Inputs(x, present))
-    return [reads, queries[..., : last.hidden.shape[1]], *last.memory, last.hidden, last.cell]
+    step = Step(None, None, addressing, normalise)
+    if o.head_weight is not None:
+        step = step._replace(controller=controller, heads=partial(linear, weight=o.head_weight))
+    given = o.given.expand(*o.x.shape[:2], -1)
+    inputs = Inputs(o.x, fixed.present, fixed.reset, fixed.reset_pool, given)
+    last, *outputs = unroll(step, carry(*tensors[OPERANDS:]), inputs, lambda: carry(*fixed.initial))
+    return [*outputs, *_flat(last)]
 
 
 class _Run(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, rule: RuleOptions, present: Tensor | None, *tensors: Any
-    ) -> tuple[Any, ...]:
-        outputs, history = _forward(rule, present, tensors, keep=True)
-        ctx.rule = rule
-        ctx.save_for_backward(present, *tensors, *history)
+    def forward(ctx: Any, fixed: Fixed, *tensors: Any) -> tuple[Any, ...]:
+        outputs, history = _forward(fixed, tensors, keep=True)
+        ctx.rule, ctx.count, ctx.initial = fixed.rule, len(tensors), fixed.initial
+        ctx.save_for_backward(*fixed[1:4], *tensors, *history)
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        present, *saved = ctx.saved_tensors
-        tensors, history = saved[:13], [part.contiguous() for part in saved[13:]]
-        if needs_reference(grads) or not plain(*grads):
-            reference = partial(_reference, ctx.rule, present)
-            return None, None, *reference_gradients(reference, tensors, grads)
-        inputs, controlled, gru = (
-            _inputs(present, *tensors[:6]),
-            *(tensors[i] is not None for i in (1, 3)),
+        present, reset, reset_pool, *saved = ctx.saved_tensors
+        fixed, tensors = (
+            Fixed(ctx.rule, present, reset, reset_pool, ctx.initial),
+            saved[: ctx.count],
         )
-        reads, hiddens, *_, interface = history
-        d_x = torch.empty_like(inputs[0])
-        d_recurrent = torch.empty_like(d_x) if gru else d_x
-        d_interface = torch.empty_like(interface) if controlled else d_x
-        d_outputs = grads[0].flatten(1, 2).contiguous(), grads[1].contiguous()
-        d_carry = [grad.clone(memory_format=torch.contiguous_format) for grad in grads[2:]]
-        d_steps = *d_outputs, d_x, d_recurrent, d_interface
-        launch("backward", ctx.rule, inputs, history, d_steps, d_carry)
-        if not controlled:
-            return None, None, d_x, *_NO_WEIGHTS, *d_carry
-        with torch.autocast("cpu", enabled=False):
-            d_weights = (
-                summed_outer(d_x, reads[:-1]),
-                summed_outer(d_recurrent, hiddens[:-1]),
-                d_recurrent.sum((0, 1)) if gru else None,
-                summed_outer(d_interface, hiddens[1:]),
-                d_interface.sum((0, 1)),
-            )
-        return None, None, d_x, *d_weights, *d_carry
+        if needs_reference(grads) or not plain(*grads):
+            return None, *reference_gradients(partial(_reference, fixed), tensors, grads)
+        return None, *_backward(fixed, tensors, [x.contiguous() for x in saved[ctx.count :]], grads)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from memmods.backends.base import RuleOptions
 
-ALLOCATING, PAPER = range(2)
+ALLOCATING, PAPER, PRIORITY = range(3)
 
-WORK_TABLES, WORK_ROWS = 3, 10
-"""The scratch space of a step: tables as large as a pool, and rows of one float per slot."""
+WORK_TABLES, WORK_ROWS, WORK_VECTORS = 3, 16, 4
+"""The scratch of a step: tables as large as a pool, rows of a float per slot, interface vectors."""
 
 
 class Config(NamedTuple):
@@ -19,29 +19,40 @@ class Config(NamedTuple):
     heads: int
     key_strength: int
     conflicts: int
-    add: int
-    erase: int
-    gains: int  # softplus: the keys' strengths, then vacancy and advance, or sharpen
     rule: int
+    pool_rows: int  # the rows of a state that belong to no writer
+    add: int  # or the value
+    gains: int  # softplus: the strengths, and then vacancy and advance, sharpen or the recencies
+    gates: int  # sigmoid: fill and overwrite, the interpolation gate, or the gate and overwrite
+    shares: int  # softmax: each read head's modes, or the shift
+    # The priority rule has no use for the rest.
+    erase: int
     allocates: int  # whether writes are gated by how free a slot is, and lower that
     content_heads: int  # how many heads' scores pass through a softmax of their own
     least_gain: int
-    gates: int  # sigmoid: fill and overwrite, or the interpolation gate
     gates_end: int
     scaled_end: int  # of the gains that GAIN multiplies
     gains_end: int
-    shares: int  # softmax in threes: each read head's modes, or the shift
     shares_end: int
 
 
 @functools.cache
-def config_fields(options: RuleOptions, slots: int, size: int, heads: int) -> tuple[int, ...]:
-    """A ``Config`` as a plain tuple, which Numba takes in faster."""
+def config_of(options: RuleOptions, slots: int, size: int, heads: int) -> Config:
+    """The constants for pools of (slots, size) with this many read heads."""
     at = options.columns(size, heads)
-    flags = int(options.key_strength), int(options.conflict_normalisation)
-    common = slots, size, heads, *flags, at["add"], at["erase"], at["read_strength"]
+    common = slots, size, heads, int(options.key_strength), int(options.conflict_normalisation)
+
+    def columns(names: str) -> list[int]:
+        return [at[name] for name in names.split()]
+
+    if options.name == "priority":
+        return Config._make(
+            [*common, PRIORITY, size + 3, *columns("value strength gate modes"), *[0] * 8]
+        )
     if options.name == "paper":
-        columns = "gate", "shift", "sharpen", "width", "shift", "read_strength"
-        return *common, PAPER, 0, heads + 1, 1, *(at[name] for name in columns)
-    columns = "fill", "read_strength", "modes", "modes", "modes", "width"
-    return *common, ALLOCATING, 1, heads, 0, *(at[name] for name in columns)
+        starts = columns("add read_strength gate shift erase")
+        ends = columns("shift sharpen width read_strength")
+        return Config._make([*common, PAPER, size + 1, *starts, 0, heads + 1, 1, *ends])
+    starts = columns("add read_strength fill modes erase")
+    ends = columns("read_strength modes modes width")
+    return Config._make([*common, ALLOCATING, size + 1, *starts, 1, heads, 0, *ends])

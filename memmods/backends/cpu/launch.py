@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from memmods import ops
 from memmods.backends.base import RuleOptions
-from memmods.backends.cpu.config import WORK_ROWS, WORK_TABLES, config_fields
+from memmods.backends.cpu.config import WORK_ROWS, WORK_TABLES, WORK_VECTORS, config_of
 from memmods.backends.cpu.simd import LANES, PANEL, vectors
 
 GROUP_ROWS = 48
@@ -24,29 +25,32 @@ THREAD_WORK = 4_000_000
 """Multiply-adds that repay starting a thread."""
 
 
-def state_shape(pool: Tensor, read_weights: Tensor) -> tuple[int, int, int]:
+def state_shape(rule: RuleOptions, pool: Tensor, read_weights: Tensor) -> tuple[int, int, int]:
     """The shape of one pool's state, as the module ``state`` lays it out."""
     _, writers, heads, slots = read_weights.shape
-    return pool.shape[2] + 1 + writers * (heads + 1), vectors(slots), LANES
+    own_rows = config_of(rule, slots, pool.shape[2], heads).pool_rows
+    return own_rows + writers * (heads + 1), vectors(slots), LANES
 
 
 def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequence[Tensor]) -> None:
     """Run a kernel of ``loops``. All tensors are contiguous float32, and a carry comes last."""
-    x, _, read_weight, hidden_weight, _, head_weight, _ = inputs
+    x, given, _, _, _, read_weight, hidden_weight, _, head_weight, _ = inputs
     pool, _, _, read_weights, *_ = rest[-1]
     (pools, writers, heads, slots), size = read_weights.shape, pool.shape[2]
-    kernel, config, tensors = (
-        compiled(name),
-        config_fields(rule, slots, size, heads),
-        (inputs, *rest),
-    )
-    state, group = state_shape(pool, read_weights), min(pools, -(-GROUP_ROWS // writers))
+    config, tensors = tuple(config_of(rule, slots, size, heads)), (inputs, *rest)
+    kernel = compiled(name, rule.name == "priority")
+    state, group = state_shape(rule, pool, read_weights), min(pools, -(-GROUP_ROWS // writers))
     weights = [weight.shape for weight in (read_weight, hidden_weight, head_weight)]
     shapes = [
         (WORK_TABLES, size, *state[1:]),
         (WORK_ROWS, *state[1:]),
-        (3, (vectors(head_weight.shape[0] or x.shape[2]) + 1) * LANES),
+        (WORK_VECTORS, (vectors(given.shape[2]) + 1) * LANES),
+        (2, writers, size // 2),  # each writer's key and its gradient
+        (4, writers),
         (group, *state),
+        state,  # these three hold what a reset gives
+        (group * writers, heads * size),
+        (2, group * writers, hidden_weight.shape[1]),
         (2, group * writers, hidden_weight.shape[0]),
         *(
             (-(-columns // PANEL), inner, 2, LANES)
@@ -81,16 +85,22 @@ def _described(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
 
 
 @functools.cache
-def compiled(name: str) -> Any:
-    """The function of ``loops`` with this name, which Numba compiles or loads at its first call."""
+def compiled(name: str, priority: bool) -> Any:
+    """The function of ``loops`` with this name, for the priority rule or for the other two.
+
+    Numba compiles or loads it at its first call.
+    """
     import numba
 
     from memmods.backends.cpu import loops
     from memmods.backends.cpu.cache import KernelCache
+    from memmods.backends.cpu.priority import access, prepare
+    from memmods.backends.cpu.priority_backward import access_backward
 
+    rule = {"prepare": prepare, "access": access, "access_backward": access_backward}
+    function = FunctionType(getattr(loops, name).__code__, vars(loops) | (rule if priority else {}))
     # Numba names its cache after the function, and watches only the file that defines it.
-    function: Any = getattr(loops, name)
-    function.__qualname__ = f"{name}_{source_digest()}"
+    function.__qualname__ = f"{name}_{priority:d}_{source_digest()}"
     kernel = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with contextlib.suppress(RuntimeError):  # no folder can be written to
         kernel._cache = KernelCache(function)

@@ -2,12 +2,14 @@
 
 Each takes the pools from ``start`` to ``stop``, a few at a time through all steps so that they stay
 in the cache. The other arguments are tuples of tensors, which ``autograd`` describes. Without a
-controller the hidden state has width 0, and the interface vectors are given.
+controller the hidden state has width 0, and the interface vectors are given whole. ``launch``
+compiles a copy of each kernel for each kind of rule, with ``prepare``, ``access`` and
+``access_backward`` replaced by that rule's.
 """
 
 from typing import Any
 
-from memmods.backends.cpu.access import access
+from memmods.backends.cpu.access import access, prepare
 from memmods.backends.cpu.access_backward import access_backward
 from memmods.backends.cpu.cells import gru, gru_backward, lstm, lstm_backward
 from memmods.backends.cpu.config import Config
@@ -16,8 +18,7 @@ from memmods.backends.cpu.simd.lanes import outlined
 from memmods.backends.cpu.simd.matrix import add_product, pack
 from memmods.backends.cpu.simd.rows import copy
 from memmods.backends.cpu.simd.views import View, as_lanes, flat, load, store, views
-from memmods.backends.cpu.state import exchange
-from memmods.ops.pool import PoolState
+from memmods.backends.cpu.state import copy_parts, exchange
 
 
 @outlined
@@ -75,77 +76,111 @@ def _cells_backward(
             gru_backward(kept[r], hidden[r], d_hidden[r], d_gates[r], d_recurrent[r])
 
 
+@outlined
+def _any(flags: View) -> bool:
+    for r in range(len(flags)):  # noqa: SIM110, as Numba has no `any`
+        if flags[r]:
+            return True
+    return False
+
+
+@outlined
+def _restarted(spare: View, rows: View, initial: View, reset: View) -> View:
+    """``rows`` with the flagged ones from ``initial``, in ``spare`` unless there are none."""
+    if not _any(reset):
+        return rows
+    for r in range(len(reset)):
+        copy(spare[r], initial[r] if reset[r] else rows[r])
+    return spare[: len(reset)]
+
+
+@outlined
+def _clear_rows(rows: View, flags: View) -> None:
+    for r in range(len(flags)):
+        if flags[r]:
+            copy(rows[r], rows[r][:0])
+
+
 def forward(
-    config: Any, start: int, stop: int, scratch: Any, inputs: Any, history: Any, old: Any, new: Any
+    config: Any,
+    start: int,
+    stop: int,
+    scratch: Any,
+    inputs: Any,
+    history: Any,
+    initial: Any,
+    old: Any,
+    new: Any,
 ) -> None:
     """Fill ``history`` and the last carry, ``new``, from the first carry, ``old``."""
-    c = Config(*config)
-    x, present, read_weight, hidden_weight, hidden_bias, head_weight, head_bias = views(inputs)
-    reads, hiddens, cells, states, kept, interface = views(history)
-    tables, rows, vectors, spare_states, work, from_read, from_hidden, to_heads = views(scratch)
-    first, last = views(old), views(new)
+    c, spare, given_inputs = Config(*config), views(scratch), views(inputs)
+    x, given, present, reset, reset_pool = given_inputs[:5]
+    read_weight, hidden_weight, hidden_bias, head_weight, rule_weights = given_inputs[5:]
+    reads, hiddens, cells, states, kept, interfaces = views(history)
+    work = as_lanes(spare[0]), as_lanes(spare[1]), spare[2], spare[3], spare[4]
+    spare_states, restarted, spare_reads, spare_cells, spare_gates = spare[5:10]
+    from_read, from_hidden, to_heads = as_lanes(spare[10]), as_lanes(spare[11]), as_lanes(spare[12])
+    fresh, first, last = views(initial), views(old), views(new)
     writers, steps, keep = len(first[2][0]), len(x), len(states) > 0
     controlled, is_lstm = len(hidden_weight) > 0, len(hidden_bias[0]) == 0
-    for panels, weight in (
-        (from_read, read_weight),
-        (from_hidden, hidden_weight),
-        (to_heads, head_weight),
-    ):
-        pack(as_lanes(panels), weight, True)
+    pack(from_read, read_weight, True)
+    pack(from_hidden, hidden_weight, True)
+    pack(to_heads, head_weight, True)
     for top in range(start, stop, len(spare_states)):
         end = min(top + len(spare_states), stop)
         own = slice(top * writers, end * writers)
-        gates = work[0][: (end - top) * writers]
-        recurrent = gates if is_lstm else work[1][: len(gates)]
+        gates = spare_gates[0][: (end - top) * writers]
+        recurrent = gates if is_lstm else spare_gates[1][: len(gates)]
         state = as_lanes(states[0][top:end] if keep else spare_states)
         for pool in range(top, end):
-            exchange(c, state[pool - top], PoolState(*first[:5]), pool, True)
+            exchange(c, state[pool - top], first, pool, True)
+            prepare(c, state[pool - top])
         _copy(reads[0][own], flat(first[2])[own])
-        _copy(hiddens[0][own], first[5][own])
-        _copy(cells[0][own], first[6][own])
+        _copy(hiddens[0][own], first[6][own])
+        _copy(cells[0][own], first[7][own])
         for t in range(steps):
             now, then = (t, t + 1) if keep else (0, 0)
-            hidden, next_hidden = hiddens[t][own], hiddens[t + 1][own]
-            raw = interface[now][own] if controlled else x[t][own]
+            flags, resets, raw = present[t][own], reset[t][own], given[min(t, len(given) - 1)]
+            raw = raw[own] if len(raw) > 1 else raw
+            read = _restarted(spare_reads, reads[t][own], flat(fresh[2])[own], resets)
             if controlled:
-                add_product(gates, x[t][own], reads[t][own], as_lanes(from_read))
-                add_product(
-                    recurrent, gates if is_lstm else hidden_bias, hidden, as_lanes(from_hidden)
-                )
-                cell, next_cell = cells[now][own], cells[then][own]
+                hidden = _restarted(spare_cells[0], hiddens[t][own], fresh[6][own], resets)
+                cell, next_hidden = cells[now][own], hiddens[t + 1][own]
+                if is_lstm:
+                    cell = _restarted(spare_cells[1], cell, fresh[7][own], resets)
+                add_product(gates, x[t][own], read, from_read)
+                add_product(recurrent, gates if is_lstm else hidden_bias, hidden, from_hidden)
                 _cells(
                     gates,
                     recurrent,
-                    present[t][own],
+                    flags,
                     kept[now][own],
                     hidden,
                     cell,
                     next_hidden,
-                    next_cell,
+                    cells[then][own],
                 )
-                add_product(raw, head_bias, next_hidden, as_lanes(to_heads))
-            _copy(reads[t + 1][own], reads[t][own])
+                add_product(interfaces[now][own], raw, next_hidden, to_heads)
+                raw = interfaces[now][own]
+            _copy(reads[t + 1][own], read)
             next_state = as_lanes(states[then][top:end]) if keep else state
             for j in range(end - top):
-                part = slice(j * writers, (j + 1) * writers)
-                flags, read = present[t][own][part], reads[t + 1][own][part]
+                part, before = slice(j * writers, (j + 1) * writers), state[j]
+                if _any(resets[part]):
+                    before = as_lanes(restarted)
+                    exchange(c, before, fresh, top + j, True)
+                    prepare(c, before)
+                    copy_parts(c, before, state[j], reset_pool[t, top + j], resets[part], False)
+                read = reads[t + 1][own][part]
                 access(
-                    c,
-                    as_lanes(tables),
-                    as_lanes(rows),
-                    vectors[0],
-                    state[j],
-                    next_state[j],
-                    raw[part],
-                    flags,
-                    read,
+                    c, work, rule_weights[0], before, next_state[j], raw[part], flags[part], read
                 )
             state = next_state
         for pool in range(top, end):
-            exchange(c, state[pool - top], PoolState(*last[:5]), pool, False)
+            exchange(c, state[pool - top], last, pool, False)
         _copy(flat(last[2])[own], reads[steps][own])
-        _copy(last[5][own], hiddens[steps][own])
-        _copy(last[6][own], cells[len(cells) - 1][own])
+        _copy(last[6][own], hiddens[steps][own])
+        _copy(last[7][own], cells[len(cells) - 1][own])
 
 
 def backward(
@@ -155,68 +190,79 @@ def backward(
     scratch: Any,
     inputs: Any,
     history: Any,
+    initial: Any,
     grads: Any,
     carry: Any,
 ) -> None:
     """``carry`` comes in as the gradient of the last carry, and leaves as that of the first."""
-    c = Config(*config)
-    x, present, read_weight, hidden_weight, _, head_weight, _ = views(inputs)
-    _, hiddens, cells, states, kept, interface = views(history)
-    tables, rows, vectors, spare_states, _, to_read, to_hidden, from_heads = views(scratch)
-    d_reads, d_queries, d_gates, d_recurrent, d_interface = views(grads)
-    d_carry = views(carry)
-    d_states, writers, controlled = (
-        as_lanes(spare_states),
-        len(d_carry[2][0]),
-        len(hidden_weight) > 0,
-    )
-    for panels, weight in (
-        (to_read, read_weight),
-        (to_hidden, hidden_weight),
-        (from_heads, head_weight),
-    ):
-        pack(as_lanes(panels), weight, False)
+    c, spare, given_inputs = Config(*config), views(scratch), views(inputs)
+    x, given, present, reset, reset_pool = given_inputs[:5]
+    read_weight, hidden_weight, _, head_weight, rule_weights = given_inputs[5:]
+    _, hiddens, cells, states, kept, interfaces = views(history)
+    work = as_lanes(spare[0]), as_lanes(spare[1]), spare[2], spare[3], spare[4]
+    d_states, restarted, spare_cells = as_lanes(spare[5]), as_lanes(spare[6]), spare[8]
+    to_read, to_hidden, from_heads = as_lanes(spare[10]), as_lanes(spare[11]), as_lanes(spare[12])
+    d_reads, d_queries, d_gates, d_recurrent, d_interfaces, d_rule_weights = views(grads)
+    fresh, d_carry, controlled = views(initial), views(carry), len(hidden_weight) > 0
+    writers = len(d_carry[2][0])
+    pack(to_read, read_weight, False)
+    pack(to_hidden, hidden_weight, False)
+    pack(from_heads, head_weight, False)
     for top in range(start, stop, len(d_states)):
         end = min(top + len(d_states), stop)
         own = slice(top * writers, end * writers)
-        d_read, d_hidden, d_cell = flat(d_carry[2])[own], d_carry[5][own], d_carry[6][own]
+        d_read, d_hidden, d_cell = flat(d_carry[2])[own], d_carry[6][own], d_carry[7][own]
         for pool in range(top, end):
-            exchange(c, d_states[pool - top], PoolState(*d_carry[:5]), pool, True)
+            exchange(c, d_states[pool - top], d_carry, pool, True)
         for t in range(len(x) - 1, -1, -1):
             _add(d_read, d_reads[t][own])
             _add(d_hidden, d_queries[t][own])
-            raw, d_raw = interface[t][own] if controlled else x[t][own], d_interface[t][own]
+            raw, d_raw = (interfaces if controlled else given)[t][own], d_interfaces[t][own]
+            flags, resets = present[t][own], reset[t][own]
             for j in range(end - top):
-                part = slice(j * writers, (j + 1) * writers)
-                old, new = as_lanes(states[t, top + j]), as_lanes(states[t + 1, top + j])
+                pool, part = top + j, slice(j * writers, (j + 1) * writers)
+                before = old = as_lanes(states[t, pool])
+                if _any(resets[part]):
+                    before = restarted
+                    exchange(c, before, fresh, pool, True)
+                    prepare(c, before)
+                    copy_parts(c, before, old, reset_pool[t, pool], resets[part], False)
                 access_backward(
                     c,
-                    as_lanes(tables),
-                    as_lanes(rows),
-                    vectors,
-                    old,
-                    new,
+                    work,
+                    rule_weights[0],
+                    d_rule_weights[pool],
+                    before,
+                    as_lanes(states[t + 1, pool]),
                     raw[part],
-                    present[t][own][part],
+                    flags[part],
                     d_states[j],
                     d_read[part],
                     d_raw[part],
                 )
+                if _any(resets[part]):
+                    copy_parts(c, d_states[j], old[:0], reset_pool[t, pool], resets[part], True)
             if controlled:
-                d_new, d_old = d_gates[t][own], d_recurrent[t][own]
-                add_product(d_hidden, d_hidden, d_raw, as_lanes(from_heads))
+                d_new, d_old, cell = d_gates[t][own], d_recurrent[t][own], cells[t][own]
+                hidden = _restarted(spare_cells[0], hiddens[t][own], fresh[6][own], resets)
+                if len(cell[0]):
+                    cell = _restarted(spare_cells[1], cell, fresh[7][own], resets)
+                add_product(d_hidden, d_hidden, d_raw, from_heads)
                 _cells_backward(
-                    present[t][own],
+                    flags,
                     kept[t][own],
-                    hiddens[t][own],
-                    cells[t][own],
+                    hidden,
+                    cell,
                     cells[t + 1][own],
                     d_hidden,
                     d_cell,
                     d_new,
                     d_old,
                 )
-                add_product(d_read, d_read, d_new, as_lanes(to_read))
-                add_product(d_hidden, d_hidden, d_old, as_lanes(to_hidden))
+                add_product(d_read, d_read, d_new, to_read)
+                add_product(d_hidden, d_hidden, d_old, to_hidden)
+            _clear_rows(d_read, resets)
+            _clear_rows(d_hidden, resets)
+            _clear_rows(d_cell, resets)
         for pool in range(top, end):
-            exchange(c, d_states[pool - top], PoolState(*d_carry[:5]), pool, False)
+            exchange(c, d_states[pool - top], d_carry, pool, False)

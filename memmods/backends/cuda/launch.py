@@ -1,36 +1,45 @@
 """Allocating the outputs of the kernels, and launching them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from memmods.backends.base import RuleOptions
 from memmods.backends.cuda.config import Config, config_of, tile_rows
-from memmods.ops import PoolState
 
 JOINED_TILES, JOINED_SLOTS = 16, 8
 """The block of sums that one program of ``join_tiles`` loads at a time."""
 
 
-def forward_outputs(state: PoolState) -> tuple[PoolState, Tensor]:
+class KernelState(NamedTuple):
+    """A ``PoolState`` without the age, which the kernels' rules do not keep."""
+
+    pool: Tensor
+    free: Tensor
+    readout: Tensor
+    read_weights: Tensor
+    write_weights: Tensor
+
+
+def forward_outputs(state: KernelState) -> tuple[KernelState, Tensor]:
     """Room for the next state, and for each pool's sums over writers if it has several tiles."""
     pools, slots, size = state.pool.shape
     writers = state.write_weights.shape[1]
     kept = pools if writers > tile_rows(writers) else 0
     sums = state.pool.new_empty(kept, 2 * size + 2, slots)
-    return PoolState(*(part.new_empty(part.shape) for part in state)), sums
+    return KernelState(*(part.new_empty(part.shape) for part in state)), sums
 
 
 def forward(
-    state: PoolState, interfaces: Tensor, present: Tensor | None, rule: RuleOptions
-) -> tuple[PoolState, Tensor]:
+    state: KernelState, interfaces: Tensor, present: Tensor | None, rule: RuleOptions
+) -> tuple[KernelState, Tensor]:
     """One launch, or two if a pool has several tiles."""
     from memmods.backends.cuda.kernels.forward import join_tiles, step_forward
 
     config, pools, tiles = _grid(state, rule)
-    state = PoolState(*_dense(state))
+    state = KernelState(*_dense(state))
     new, sums = forward_outputs(state)
     tile_sums = sums.new_empty(pools, tiles, *sums.shape[1:]) if config.tiled else None
     with torch.cuda.device_of(interfaces):
@@ -46,7 +55,7 @@ def forward(
 
 
 def backward_outputs(
-    d_new: PoolState, interfaces: Tensor, present: Tensor | None
+    d_new: KernelState, interfaces: Tensor, present: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Room for the gradients.
 
@@ -65,7 +74,7 @@ def backward_outputs(
 
 
 def backward(
-    d_new: PoolState, saved: Sequence[Tensor], present: Tensor | None, rule: RuleOptions
+    d_new: KernelState, saved: Sequence[Tensor], present: Tensor | None, rule: RuleOptions
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """One launch, and a sum if a pool has several tiles.
 
@@ -74,7 +83,7 @@ def backward(
     from memmods.backends.cuda.kernels.backward import step_backward
 
     pool, interfaces = saved[0], saved[5]
-    config, pools, tiles = _grid(PoolState(*saved[:5]), rule)
+    config, pools, tiles = _grid(KernelState(*saved[:5]), rule)
     d_pools, *d_own = outputs = backward_outputs(d_new, interfaces, present)
     terms = d_pools.new_empty(tiles, len(d_pools)) if config.tiled else d_pools
     with torch.cuda.device_of(interfaces):
@@ -87,7 +96,7 @@ def backward(
     return outputs
 
 
-def _grid(state: PoolState, rule: RuleOptions) -> tuple[Config, int, int]:
+def _grid(state: KernelState, rule: RuleOptions) -> tuple[Config, int, int]:
     (pools, writers, heads, slots), size = state.read_weights.shape, state.pool.shape[2]
     rows = tile_rows(writers)
     return config_of(rule, heads, slots, size, rows, writers > rows), pools, -(-writers // rows)

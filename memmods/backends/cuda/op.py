@@ -7,6 +7,7 @@ from torch import Tensor
 
 from memmods.backends.base import RuleOptions
 from memmods.backends.cuda import launch
+from memmods.backends.cuda.launch import KernelState
 from memmods.backends.modes import needs_reference, reference_gradients
 from memmods.ops import Addressing, PoolState
 from memmods.ops.access import access
@@ -24,7 +25,9 @@ def triton_access(
 ) -> tuple[PoolState, None]:
     """The state that ``access`` returns."""
     rule = RuleOptions.of(addressing, normalise)
-    return PoolState(*torch.ops.memmods.access(*state, interface, present, *rule)[:5]), None
+    return PoolState._make(
+        [*torch.ops.memmods.access(*state[:5], interface, present, *rule)[:5], state.age]
+    ), None
 
 
 @torch.library.custom_op(
@@ -34,13 +37,13 @@ def triton_access(
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
 )
 def _forward(*args: Any) -> tuple[Tensor, ...]:
-    new, sums = launch.forward(PoolState(*args[:5]), args[5], args[6], RuleOptions(*args[7:]))
+    new, sums = launch.forward(KernelState(*args[:5]), args[5], args[6], RuleOptions(*args[7:]))
     return *new, sums
 
 
 @_forward.register_fake
 def _forward_shapes(*args: Any) -> tuple[Tensor, ...]:
-    new, sums = launch.forward_outputs(PoolState(*args[:5]))
+    new, sums = launch.forward_outputs(KernelState(*args[:5]))
     return *new, sums
 
 
@@ -53,14 +56,14 @@ def _forward_shapes(*args: Any) -> tuple[Tensor, ...]:
 def _backward(
     d_new: list[Tensor], saved: list[Tensor], present: Tensor | None, *rule: Any
 ) -> tuple[Tensor, ...]:
-    return launch.backward(PoolState(*d_new), saved, present, RuleOptions(*rule))
+    return launch.backward(KernelState(*d_new), saved, present, RuleOptions(*rule))
 
 
 @_backward.register_fake
 def _backward_shapes(
     d_new: list[Tensor], saved: list[Tensor], present: Tensor | None, *rule: Any
 ) -> tuple[Tensor, ...]:
-    return launch.backward_outputs(PoolState(*d_new), saved[5], present)
+    return launch.backward_outputs(KernelState(*d_new), saved[5], present)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -72,16 +75,17 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 def _differentiate(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
     *saved, present = ctx.saved_tensors
-    old, no_gradient = PoolState(*saved[:5]), [None] * (1 + len(ctx.rule))
+    old, no_gradient = KernelState(*saved[:5]), [None] * (1 + len(ctx.rule))
     d_new = [
         part.new_zeros(part.shape) if grad is None else grad
         for part, grad in zip(old, grads[:5], strict=True)
     ]
     if needs_reference(d_new):
 
-        def reference(*inputs: Tensor) -> PoolState:
+        def reference(*inputs: Tensor) -> tuple[Tensor, ...]:
+            state = PoolState._make([*inputs[:5], old.free[..., :0]])
             with torch.autocast(old.pool.device.type, enabled=False):
-                return access(PoolState(*inputs[:5]), inputs[5], present, *ctx.rule.reference())[0]
+                return access(state, inputs[5], present, *ctx.rule.reference())[0][:5]
 
         return *reference_gradients(reference, saved[:6], d_new), *no_gradient
     d_pools, d_read, *d_rest = _backward(d_new, saved, present, *ctx.rule)

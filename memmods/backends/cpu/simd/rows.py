@@ -78,16 +78,17 @@ def roll_back(target: View, row: View, slots: int) -> None:
 
 
 @inlined
-def softmax(row: View, slots: int) -> None:
+def softmax(row: View, slots: int, other: float = -math.inf) -> None:
+    """``other`` is the score of one more choice, whose weight is dropped."""
     pad(row, slots, -math.inf)
-    top, mass = row[0], splat(0)
+    top, mass = larger(row[0], other), splat(0)
     for i in range(1, len(row)):
         top = larger(row[i], top)
     top = largest(top)
     for i in range(len(row)):
         row[i] = exp_negative(row[i] - top)
         mass += row[i]
-    scale = 1 / total(mass)
+    scale = 1 / (total(mass) + exp_negative(other - top))
     for i in range(len(row)):
         row[i] *= scale
 

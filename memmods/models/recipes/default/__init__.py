@@ -92,7 +92,9 @@ class DefaultRecipe(Recipe):
     def build_dynamic_relations(self, frame: RelativeFrame, memory: bool) -> RelationSource:
         size, (slots, slot_size) = self.relation_size, self.relation_pool
         recurrence = (
-            SharedAddressedMemory(self.edge_size, size, slots=slots, slot_size=slot_size)
+            SharedAddressedMemory(
+                self.edge_size, size, slots=slots, slot_size=slot_size, addressing="allocating"
+            )
             if memory
             else EntityLSTM(self.edge_size, size)
         )
@@ -112,7 +114,14 @@ class DefaultRecipe(Recipe):
     def build_decoder(self, frame: RelativeFrame, source: RelationSource, memory: bool) -> Decoder:
         size, (slots, slot_size) = self.hidden_size, self.entity_pool
         recurrence = (
-            PerEntityMemory(size, size, slots=slots, slot_size=slot_size, controller="lstm")
+            PerEntityMemory(
+                size,
+                size,
+                slots=slots,
+                slot_size=slot_size,
+                controller="lstm",
+                addressing="allocating",
+            )
             if memory
             else EntityLSTM(size, size)
         )
