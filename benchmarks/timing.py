@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch.profiler import ProfilerActivity, profile
+from torch.utils._python_dispatch import TorchDispatchMode
 
 Job = Callable[[], object]
 
@@ -53,6 +54,21 @@ def peak_memory(job: Job, device: str = "cpu") -> int:
     events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+
+
+class _Counter(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.count += not operator.is_view
+        return operator(*args, **(kwargs or {}))
+
+
+def count_operators(job: Job) -> int:
+    """How many operators one call dispatches, views aside. On a GPU each is a launch."""
+    with _Counter() as counter:
+        job()
+    return counter.count
 
 
 def compare(

@@ -19,16 +19,21 @@ class SharedAddressedMemory(Memory):
         input_size: Features of the input.
         hidden_size: Width of the controller and of the output MLP.
         slots: Vectors in a pool.
-        slot_size: Length of each.
+        slot_size: Length of each. Under the default rule, half is a key and half a value.
         output_size: Features of the output; ``hidden_size`` by default.
         read_heads: Independent reads per entity and step.
+        chunk_size: Makes the layer parallel in time: this many steps compete for slots together.
+            It then has no controller and reads by content alone. By default it goes step by step.
         controller: ``"lstm"``, ``"gru"``, ``None`` to use the input as the query, or a module
             called like ``nn.GRUCell`` or ``nn.LSTMCell``. Its input is ``[x, previous read]``, of
             width ``input_size + read_heads * slot_size``, and its state has width ``hidden_size``.
+            ``"auto"`` is an LSTM here, a GRU per entity, and ``None`` with a ``chunk_size``.
         initial_pool: ``"fixed"`` starts every sequence from one pool, saved with the weights.
-            ``"random"`` draws one per sequence, as the paper does.
-        addressing: ``"allocating"`` writes to free slots first and can read in the order written.
-            ``"paper"`` reads by content only and writes as a Neural Turing Machine does. An
+            ``"random"`` draws one per sequence, as the paper does. Under the default rule, both
+            are empty.
+        addressing: ``"priority"`` lets a write supersede its key and displace the least valued
+            slot. ``"allocating"`` fills free slots and never frees one. ``"paper"`` reads by
+            content only and writes as a Neural Turing Machine does. An
             :class:`~memmods.ops.Addressing` object gives a rule of your own.
         key_strength: Learn how sharp a lookup by content is. ``False`` is Eq 15 as printed.
         conflict_normalisation: Divide a slot among the writers that aim at it (Eq 14). Without it,

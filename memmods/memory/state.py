@@ -18,7 +18,7 @@ class MemoryState(NamedTuple):
 
     Shapes:
         - pool: (batch, slots, slot_size) if shared, else (batch, entities, slots, slot_size)
-        - free: the shape of ``pool`` less its last axis; 1 for a slot never written, down to 0
+        - free: the shape of ``pool`` less its last axis; 1 for a slot never written, 0 at best
         - hidden, cell: (batch, entities, hidden_size); ``hidden`` is the controller's output
         - readout: (batch, entities, read_heads * slot_size), the last read
         - read_weights: (batch, entities, read_heads, slots)

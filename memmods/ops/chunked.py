@@ -145,7 +145,7 @@ def _run(
     # A read sees what was written before its step, less what was erased before it.
     earlier = (rows[:, None] > rows).to(table.dtype)
     start = torch.cat([kept[:, :-1], priority], 2).unsqueeze(2) + SAME_KEY
-    priorities = (start + chunks.bias) + (-earlier) @ erased
+    priorities = ((-earlier) @ erased).add_(chunks.bias).add_(start)
     age = clock.unsqueeze(-1) - torch.cat([held.written[:, :-1], written], 2).unsqueeze(2)
     scores = (query.flatten(2, 4) @ keys.mT).unflatten(2, query.shape[2:5])
     weights = read_by_content(

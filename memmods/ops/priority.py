@@ -45,6 +45,9 @@ AGEING = 0.5
 GATE_GAIN = 8.0
 """How much faster a shared pool's gate learns, as many writers compete for its slots."""
 
+MODE_GAIN = 0.25
+"""Slows the choice between ways of reading, or one is shut off before it has learned anything."""
+
 LAGS, LAG_GAIN = 256, 10.0
 """How many ages have a learned score of their own, and the scale that lets those move quickly."""
 
@@ -104,16 +107,18 @@ class PriorityAddressing(Addressing):
             vector = name in ("read_key", "write_key", "value")
             part.normal_(std=(1 if vector else 0.1) * len(part) ** -0.5)
         weight["read_key"][:, : weight["write_key"].shape[1]] = weight["write_key"]
-        fill_biases(bias, strength=2, recency=-1.3, gate=1, overwrite=-3)
+        fill_biases(bias, strength=2, recency=-1.3, gate=1, overwrite=-6)
         if shared:
             weight["gate"] /= GATE_GAIN
             bias["gate"] /= GATE_GAIN
         if self.ordered:  # the order of many writers says little
-            fill_biases(bias, modes=[-3, -3, -3, 0] if shared else [0.5, -0.5, -0.5, -0.5])
+            fill_biases(bias, modes=[-3, -3, -3, 0] if shared else [0, 0, -0.5, 0])
+            bias["modes"] /= MODE_GAIN
 
     def initialise_taps(self, taps: dict[str, Tensor], shared: bool) -> None:
         """A key starts as a blend of the last steps, as its value may follow it by any of them."""
         taps["write_key"][:-1] = 0.7
+        taps["modes"][-1] = MODE_GAIN
         if shared:
             taps["gate"][-1] = GATE_GAIN
 
@@ -200,7 +205,9 @@ def erasure(excess: Tensor, overwrite: Tensor, normalise: bool) -> Tensor:
         result: (..., 1, slots)
     """
     excess, (like, same) = excess.relu(), overwrite.chunk(2, -1)
-    weights = (like * excess.square()).addcmul(same, softshrink(excess, REPEAT - SAME_KEY))
+    weights = (same * softshrink(excess, REPEAT - SAME_KEY)).addcmul(like * excess, excess)
+    if weights.shape[-2] == 1 and not normalise:
+        return weights
     total = weights.sum(-2, keepdim=True)
     return weights.square().sum(-2, keepdim=True) / (total + WEIGHT_FLOOR) if normalise else total
 

@@ -101,3 +101,12 @@ def test_a_nan_in_a_present_input_shows_from_its_step_until_a_reset(kind, form):
     x[0, 1, 0] = torch.nan
     y, _ = kind(3, 4, **form)(x, reset=reset)
     assert y.isnan().all(2).nonzero().tolist() == [[0, t] for t in range(1, 10)]
+
+
+@each_kind
+@each_form
+def test_a_long_run_of_one_input_does_not_flood_a_pool(kind, form):
+    layer, facts = kind(16, 16, slots=32, **form), torch.randn(1, 8, 16)
+    with torch.no_grad():
+        _, state = layer(torch.cat([facts, torch.randn(1, 1, 16).expand(1, 200, 16)], 1))
+    assert (state.age > 200).sum() >= 6
