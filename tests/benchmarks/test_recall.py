@@ -1,6 +1,7 @@
 """The recall tasks ask what they claim to, and the default layers learn them."""
 
 import runpy
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,7 @@ def test_a_keys_answer_is_the_token_that_came_lag_after_it(lag):
 def test_among_filler_the_last_value_of_a_key_counts():
     x, answers = data.among_filler(4, 32, 200, twice=16)
     for row, wanted in zip(x[..., 0].tolist(), answers.tolist(), strict=True):
-        facts = [pair for pair in zip(row[:-33], row[1:-32], strict=True) if pair[0] < 512]
+        facts = [pair for pair in pairwise(row[:-32]) if pair[0] < 512]
         assert (len(facts), len(dict(facts))) == (48, 32)
         assert [dict(facts)[key] for key in row[-32:]] == wanted[-32:]
 
