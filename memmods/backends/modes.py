@@ -1,6 +1,7 @@
 """What PyTorch is doing around a call, and the backward pass for when that rules a kernel out."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,33 @@ def transformed() -> bool:
         or needs_plain_ops()
         or torch._C._len_torch_dispatch_stack() > 0
     )
+
+
+def may_leave_graph() -> bool:
+    """Whether ``torch.compile`` is tracing, and allows a break in its graph."""
+    return torch.compiler.is_dynamo_compiling() and not needs_plain_ops() and _breaks_allowed()
+
+
+def _breaks_allowed() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    tracer = InstructionTranslator.current_tx()
+    return not (tracer.one_graph or tracer.error_on_graph_break)
+
+
+# As `assume_constant_result` and `disable` do, but without the second that their import takes.
+_breaks_allowed._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@torch._disable_dynamo
+def run_eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call ``function`` outside the compiled graph, as ``torch.compile`` does ``nn.LSTM``."""
+    return function(*arguments)
+
+
+def autocast_is_slower(x: Tensor) -> bool:
+    """Whether CPU autocast is on. The float32 kernels beat it, and most CPUs only emulate bf16."""
+    return x.is_cpu and torch.is_autocast_enabled("cpu") and x.dtype is not torch.float64
 
 
 def readable(x: Tensor) -> bool:

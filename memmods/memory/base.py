@@ -1,130 +1,59 @@
-"""Everything that the two memory layers have in common."""
+"""How both layers are called: shapes, checks, and stacks of layers and directions."""
 
-from functools import partial
-from typing import Any, Literal
+import copy
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from memmods.backends import Call, Selection, select
-from memmods.backends.linear import Linear
-from memmods.backends.modes import unmodified
-from memmods.checks import check_choice, check_count, check_mask
-from memmods.memory.checks import check_input, checked_state
-from memmods.memory.controllers import build_controller
-from memmods.memory.convolution import ShortConvolution
-from memmods.memory.heads import Feedback, Heads, build_addressing, start_taps
-from memmods.memory.layout import Layout, repack, unpack
-from memmods.memory.pieces import run_in_pieces
-from memmods.memory.pretrained import StartsItself
+from memmods.backends import Selection, select
+from memmods.backends.modes import autocast_is_slower, may_leave_graph, run_eagerly
+from memmods.checks import check_count, check_mask
+from memmods.memory.checks import check_dropout, check_input, checked_state
+from memmods.memory.core import Core, Stacked, Start
+from memmods.memory.layout import Layout, backwards, repack, unpack
 from memmods.memory.state import MemoryState, MemoryTrace
-from memmods.ops import RULES, Addressing
-from memmods.ops.access import check_interface
-from memmods.ops.recurrence import Carry, Inputs, Step
+from memmods.ops.recurrence import Carry, Inputs
+
+Flags = Tensor | None
 
 
-class Memory(StartsItself):
-    """A controller, its heads and a pool. Subclasses say whether entities share the pool."""
-
-    shared: bool
-    first_pool: Tensor
-    convolution: ShortConvolution | None
-    feedback: Feedback | None
+class Memory(Core):
+    """The first layer of a stack, which holds any others in ``stack``, in ``nn.LSTM``'s order."""
 
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
+        num_layers: int,
         *,
-        slots: int,
-        slot_size: int,
-        output_size: int | None,
-        read_heads: int,
-        chunk_size: int | None,
-        controller: str | nn.Module | None,
-        initial_pool: Literal["fixed", "random"],
-        addressing: str | Addressing,
-        key_strength: bool,
-        conflict_normalisation: bool,
-        **factory: Any,
+        batch_first: bool,
+        dropout: float,
+        bidirectional: bool,
+        **options: Any,
     ) -> None:
-        super().__init__()
-        self.input_size, self.hidden_size = input_size, hidden_size
-        self.slots, self.slot_size, self.read_heads = slots, slot_size, read_heads
-        self.output_size = hidden_size if output_size is None else output_size
-        self.chunk_size = chunk_size
-        for name, size in self._sizes().items():
-            check_count(name, size)
-        check_choice("initial_pool", initial_pool, ["fixed", "random"])
-        self.initial_pool, self.conflict_normalisation = initial_pool, conflict_normalisation
-        rule = build_addressing(addressing, key_strength, chunk_size, **factory)
-        self._builds_rule, reads_input = rule is not addressing, rule.input_steps > 1
-        if controller == "auto":
-            controller = None if chunk_size else "lstm" if self.shared else "gru"
-        elif chunk_size and controller is not None:
-            raise ValueError(
-                f"expected no controller with a chunk_size, got {controller!r}; a recurrent one "
-                "must go step by step, so drop either"
-            )
-        read_size = read_heads * slot_size
-        self.controller = build_controller(
-            controller, input_size, read_size, hidden_size, not reads_input, **factory
+        check_count("num_layers", num_layers)
+        check_dropout(dropout, num_layers)
+        super().__init__(input_size, hidden_size, **options)
+        self.num_layers, self.batch_first = num_layers, batch_first
+        self.dropout, self.bidirectional = dropout, bidirectional
+        directions = 1 + bidirectional
+        sizes = [input_size] * bidirectional
+        sizes += [directions * self.output_size] * directions * (num_layers - 1)
+        self.stack = nn.ModuleList(
+            Stacked(size, hidden_size, **copy.deepcopy(options)) for size in sizes
         )
-        self.addressing, query_size = rule, self.controller.query_size
-        source_size = input_size if reads_input else query_size
-        self.heads = Heads(source_size, rule, slot_size, read_heads, self.shared, **factory)
-        self._width = width = self.heads.out_features
-        self.convolution = self.feedback = None
-        if reads_input:
-            start = partial(start_taps, rule, slot_size, read_heads, self.shared)
-            self.convolution = ShortConvolution(rule.input_steps, width, start, **factory)
-            if self.controller.hidden_size:
-                self.feedback = Feedback(query_size, width, **factory)
-        self.merge = nn.Sequential(
-            Linear(read_size + query_size, hidden_size, **factory),
-            nn.ELU(),
-            Linear(hidden_size, self.output_size, **factory),
-        )
-        self.register_buffer("first_pool", torch.empty(slots, slot_size, **factory))
-        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw new weights and a new starting pool. A cell or rule of your own is left alone."""
-        rule = self.addressing if self._builds_rule else None
-        for module in (
-            self.controller,
-            rule,
-            self.heads,
-            self.convolution,
-            self.feedback,
-            *self.merge,
-        ):
-            if hasattr(module, "reset_parameters"):
-                module.reset_parameters()  # type: ignore[operator, union-attr]
-        nn.init.normal_(self.first_pool, std=self.addressing.pool_deviation)
+        for core in self._cores():
+            Core.reset_parameters(core)
 
     def initial_state(self, batch: int, entities: int = 1) -> MemoryState:
         """The state before the first step, which ``state=None`` stands for."""
-        like, rule = self.first_pool, self.addressing
-        shapes = self._state_shapes(batch, entities)
-        pool, free, hidden, cell, read, reading, writing, age, recent, pending = shapes
-        place = torch.arange(writing[-1], device=like.device)
-        address = (place == rule.start_slot % self.slots).to(like.dtype)
-        return MemoryState(
-            like.expand(pool).clone()
-            if self.initial_pool == "fixed"
-            else rule.pool_deviation * torch.randn(pool, dtype=like.dtype, device=like.device),
-            like.new_ones(free),
-            like.new_zeros(hidden),
-            like.new_zeros(cell),
-            like.new_zeros(read),
-            address.expand(reading).clone(),
-            address.expand(writing).clone(),
-            like.new_ones(age),
-            like.new_zeros(recent),
-            like.new_zeros(pending),
-        )
+        return self._joined([core.empty_state(batch, entities) for core in self._cores()])
 
     def forward(
         self,
@@ -148,7 +77,9 @@ class Memory(StartsItself):
         Shapes:
             - x: (batch, time, entities, input_size) or (batch, time, input_size)
             - mask, reset: (batch, time, entities) or (batch, time)
-            - output: the shape of ``x``, with ``output_size`` last
+            - output: the shape of ``x``, with ``output_size`` last, or twice that if bidirectional
+
+        With ``batch_first=False``, time comes before the batch in all of these.
         """
         if isinstance(x, PackedSequence):
             if mask is not None:
@@ -156,11 +87,11 @@ class Memory(StartsItself):
                     "expected no mask with a PackedSequence, got one; pad x or drop it"
                 )
             padded, mask = unpack(x)
-            y, state = self.forward(padded, state, mask, reset)
-            return repack(y, mask, x), state
-        self._check(x, mask, reset, ("batch", "time"))
-        (y,), state = self._run(x, state, mask, reset, trace=False)
-        return (y if x.dim() == 4 else y.squeeze(2)), state
+            y, state = self.forward(self._swapped(padded), state, self._swapped(mask), reset)
+            return repack(self._swapped(y), mask, x), state
+        frames, mask, reset = self._time_first(x, mask, reset)
+        y, state = self._run(frames, state, mask, reset)
+        return self._swapped(y).contiguous(), state
 
     def step(
         self,
@@ -176,10 +107,15 @@ class Memory(StartsItself):
             - mask, reset: (batch, entities) or (batch,)
             - output: the shape of ``x``, with ``output_size`` last
         """
+        if self.bidirectional:
+            raise ValueError(
+                "expected a layer with one direction for step, got a bidirectional one; its output "
+                "depends on later frames, so call the layer itself on the whole sequence"
+            )
         self._check(x, mask, reset, ("batch",))
-        mask, reset = (None if flags is None else flags.unsqueeze(1) for flags in (mask, reset))
-        (y,), state = self._run(x.unsqueeze(1), state, mask, reset, trace=False)
-        return y.view(*x.shape[:-1], self.output_size), state
+        mask, reset = (None if flags is None else flags[None] for flags in (mask, reset))
+        y, state = self._run(x[None], state, mask, reset)
+        return y.squeeze(0), state
 
     def trace(
         self,
@@ -190,11 +126,14 @@ class Memory(StartsItself):
     ) -> MemoryTrace:
         """Run a sequence as :meth:`forward` does, and return where each entity read and wrote.
 
-        The result always has an entity axis.
+        The result is always batch first, and has an entity axis.
         """
-        self._check(x, mask, reset, ("batch", "time"))
-        (read, write), _ = self._run(x, state, mask, reset, trace=True)
-        return MemoryTrace(read.unflatten(3, (self.read_heads, write.shape[-1])), write)
+        x, mask, reset = self._time_first(x, mask, reset)
+        axes = x.shape[1], x.shape[2] if x.dim() == 4 else 1
+        each = zip(*self._run(x, state, mask, reset, trace=True)[0], strict=True)
+        read, write = (torch.stack(parts).unflatten(2, axes).movedim(2, 0) for parts in each)
+        parts = read.unflatten(4, (self.read_heads, write.shape[-1])), write
+        return MemoryTrace(*((p if self.stack else p.squeeze(1)).contiguous() for p in parts))
 
     def explain(
         self,
@@ -203,136 +142,96 @@ class Memory(StartsItself):
         mask: Tensor | None = None,
         reset: Tensor | None = None,
     ) -> Selection:
-        """Which backend :meth:`forward` would run these arguments on, and why no faster one."""
-        self._check(x, mask, reset, ("batch", "time"))
-        backend, declined = select(self._call(*self._arrange(x, state, mask, reset), trace=False))
+        """Which backend :meth:`forward` would run these arguments on, and why no faster one.
+
+        For a stack, this is the choice for its first layer.
+        """
+        x, mask, reset = self._time_first(x, mask, reset)
+        if autocast_is_slower(x):
+            with torch.autocast("cpu", enabled=False):
+                given = (p if p is None else self._swapped(p) for p in (mask, reset))
+                return self.explain(self._swapped(x).to(self.first_pool.dtype), state, *given)
+        layout, carries, inputs = self._arrange(x, state, mask, reset)
+        backend, declined = select(self.describe(carries[0], inputs, self._start(layout, 0), False))
         return Selection(backend.name, declined)
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={size}" for name, size in self._sizes().items())
+        usual = {"num_layers": 1, "batch_first": True, "dropout": 0, "bidirectional": False}
+        unusual = [f"{k}={getattr(self, k)}" for k, v in usual.items() if getattr(self, k) != v]
+        return ", ".join([super().extra_repr(), *unusual])
 
     def _run(
-        self,
-        x: Tensor,
-        state: MemoryState | None,
-        mask: Tensor | None,
-        reset: Tensor | None,
-        trace: bool,
-    ) -> tuple[list[Tensor], MemoryState]:
-        layout, carry, inputs = self._arrange(x, state, mask, reset)
-        carry, outputs = run_in_pieces(self, partial(self._run_piece, layout, trace), carry, inputs)
-        return [layout.batch_first(rows) for rows in outputs], layout.state(carry)
-
-    def _run_piece(
-        self, layout: Layout, trace: bool, carry: Carry, inputs: Inputs
-    ) -> tuple[Carry, list[Tensor]]:
-        """The last carry, and the output or the two traces, each of shape (time, rows, width)."""
-        call = self._call(layout, carry, inputs, trace)
-        carry, first, second = select(call)[0].run(call)
-        if trace:
-            outputs = [first.flatten(1, 2).flatten(2), second.flatten(1, 2)]
-        else:
-            queries = second if self.controller.hidden_size else call.inputs.x
-            outputs = [self.merge(torch.cat([first.flatten(1, 2), queries], 2))]
-        return carry, [_present_only(rows, inputs) for rows in outputs]
+        self, x: Tensor, state: MemoryState | None, mask: Flags, reset: Flags, trace: bool = False
+    ) -> tuple[Any, MemoryState]:
+        """From time-first arguments to the time-first output, or to each layer's traces."""
+        if x.shape[0] > 1 and may_leave_graph():
+            return run_eagerly(self._run, x, state, mask, reset, trace)
+        if autocast_is_slower(x):
+            with torch.autocast("cpu", enabled=False):
+                y, state = self._run(x.to(self.first_pool.dtype), state, mask, reset, trace)
+            return y if trace else y.to(torch.get_autocast_dtype("cpu")), state
+        layout, carries, inputs = self._arrange(x, state, mask, reset)
+        directions, traces = 1 + self.bidirectional, []
+        for depth in range(self.num_layers):
+            outputs = []
+            for index in range(depth * directions, (depth + 1) * directions):
+                run, reverse = self.stack[index - 1] if index else self.run, index % directions
+                given = backwards(inputs) if reverse else inputs
+                arguments = carries[index], given, self._start(layout, index)
+                if trace:
+                    traces.append([p.flip(0) if reverse else p for p in run(*arguments, True)[1]])
+                if not trace or depth + 1 < self.num_layers:
+                    carries[index], (y,) = run(*arguments, False)
+                    outputs.append(y.flip(0) if reverse else y)
+            if outputs:
+                y = torch.cat(outputs, 2) if self.bidirectional else outputs[0]
+                y = y.unflatten(1, inputs.x.shape[1:3])
+                y = inputs.x + y if depth else y  # a bare stack is slow to start learning
+            if self.dropout and depth + 1 < self.num_layers:
+                y = nn.functional.dropout(y, self.dropout, self.training)
+            inputs = inputs._replace(x=y) if outputs else inputs
+        state = self._joined([layout.state(carry) for carry in carries])
+        return traces if trace else y if x.dim() == 4 else y.squeeze(2), state
 
     def _arrange(
-        self, x: Tensor, state: MemoryState | None, mask: Tensor | None, reset: Tensor | None
-    ) -> tuple[Layout, Carry, Inputs]:
+        self, x: Tensor, state: MemoryState | None, mask: Flags, reset: Flags
+    ) -> tuple[Layout, list[Carry], Inputs]:
         x = x if x.dim() == 4 else x.unsqueeze(2)
-        layout = Layout(x.shape[0], x.shape[2], self.shared)
-        return (
-            layout,
-            layout.carry(self._checked_state(state, layout)),
-            layout.inputs(x, mask, reset),
-        )
+        layout = Layout(x.shape[1], x.shape[2], self.shared)
+        return layout, self._carries(state, layout), layout.inputs(x, mask, reset)
 
-    def _checked_state(self, state: MemoryState | None, layout: Layout) -> MemoryState:
+    def _carries(self, state: MemoryState | None, layout: Layout) -> list[Carry]:
         if state is None:  # checked too, as a subclass may override it
             state = self.initial_state(layout.batch, layout.entities)
-        shapes = self._state_shapes(layout.batch, layout.entities)
-        return checked_state(state, shapes, self.first_pool)
+        shapes, count = self.state_shapes(layout.batch, layout.entities), len(self.stack) + 1
+        if count == 1:
+            return [layout.carry(checked_state(state, shapes, self.first_pool))]
+        state = checked_state(state, [(b, count, *rest) for b, *rest in shapes], self.first_pool)
+        each = zip(*(part.unbind(1) for part in state), strict=True)
+        return [layout.carry(MemoryState(*parts)) for parts in each]
 
-    def _call(self, layout: Layout, carry: Carry, inputs: Inputs, trace: bool) -> Call:
-        """Do the work that needs no loop over time, and describe the rest for a backend."""
+    def _joined(self, states: Sequence[MemoryState]) -> MemoryState:
+        if len(states) == 1:
+            return states[0]
+        return MemoryState(*(torch.stack(parts, 1) for parts in zip(*states, strict=True)))
 
-        def initial() -> Carry:
-            return layout.carry(self._checked_state(None, layout))
-
-        controller, rule, convolution = self.controller, self.addressing, self.convolution
-        x = _present_only(inputs.x.flatten(1, 2), inputs)
-        projected, interface = controller.project(x), None
-        step, weights = Step(None, None, rule, self.conflict_normalisation), None
-        if controller.hidden_size:
-            heads = self.heads if convolution is None else self.feedback
-            step, cell = (
-                step._replace(controller=controller, heads=heads),
-                controller.loop_weights(),
-            )
-            if (
-                cell is not None
-                and heads is not None
-                and unmodified(heads, Heads, Feedback, nn.Linear)
-            ):
-                weights = *cell, heads.weight, heads.bias
-        else:
-            projected, _ = controller(projected, None, None, None)
-            x = projected
-        if convolution is not None or not controller.hidden_size:
-            interface = self.heads(x)
-            check_interface(interface, rule, self.slot_size, self.read_heads)
-        if convolution is not None:
-            present, reset = (
-                f if f is None else f.flatten(1) for f in (inputs.present, inputs.reset)
-            )
-            start = None if reset is None else initial().recent
-            interface, recent = convolution(interface, carry.recent, present, reset, start)
-            carry = carry._replace(recent=recent)
-        inputs = inputs._replace(x=projected, interface=interface)
+    def _start(self, layout: Layout, index: int) -> Start:
         constant = self.initial_pool == "fixed" and type(self).initial_state is Memory.initial_state
-        return Call(step, carry, inputs, initial, constant, trace, weights)
+        return Start(lambda: self._carries(None, layout)[index], constant, self)
 
-    def _check(
-        self, x: Tensor, mask: Tensor | None, reset: Tensor | None, leading: tuple[str, ...]
-    ) -> None:
+    def _cores(self) -> list[Any]:
+        return [self, *self.stack]
+
+    def _time_first(self, x: Tensor, mask: Flags, reset: Flags) -> list[Any]:
+        """The checked arguments of a call on a sequence."""
+        self._check(x, mask, reset, ("batch", "time") if self.batch_first else ("time", "batch"))
+        return [p if p is None else self._swapped(p) for p in (x, mask, reset)]
+
+    def _swapped(self, x: Tensor) -> Tensor:
+        return x.transpose(0, 1) if self.batch_first else x
+
+    def _check(self, x: Tensor, mask: Flags, reset: Flags, leading: tuple[str, ...]) -> None:
         check_input(x, leading, self.input_size, self.first_pool)
         for name, flags in ("mask", mask), ("reset", reset):
             if flags is not None:
                 check_mask(name, flags, x, len(leading))
-
-    def _sizes(self) -> dict[str, int]:
-        names = "input_size", "hidden_size", "slots", "slot_size", "output_size", "read_heads"
-        sizes = {name: getattr(self, name) for name in names}
-        return sizes if self.chunk_size is None else sizes | {"chunk_size": self.chunk_size}
-
-    def _state_shapes(self, batch: int, entities: int) -> list[tuple[int, ...]]:
-        pools, each = Layout(batch, entities, self.shared).pool_axes, (batch, entities)
-        rule, chunk, stepwise = self.addressing, self.chunk_size or 0, not self.chunk_size
-        return [
-            (*pools, self.slots, self.slot_size),
-            (*pools, self.slots),
-            (*each, self.controller.hidden_size),
-            (*each, self.controller.cell_size),
-            (*each, stepwise * self.read_heads * self.slot_size),
-            (*each, self.read_heads, stepwise * self.slots),
-            (*each, stepwise * self.slots),
-            (*pools, rule.keeps_age * self.slots),
-            (*each, rule.input_steps - 1, (rule.input_steps > 1) * self._width),
-            (*each, chunk, (chunk > 0) * (self.slot_size + 2)),
-        ]
-
-    def _load_from_state_dict(self, weights: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """Weights of the former default rule are refused by name, even if loading is not strict."""
-        theirs = weights.get(f"{prefix}heads.weight")
-        widths = RULES["allocating"]().widths(self.slot_size, self.read_heads)
-        older = theirs is not None and len(theirs) == sum(widths.values())
-        if older and self.convolution is not None and f"{prefix}convolution.taps" not in weights:
-            raise RuntimeError(
-                f"the weights of {prefix}heads are those of addressing='allocating', the default "
-                'of memmods 0.1; build the layer with addressing="allocating" to load them'
-            )
-        super()._load_from_state_dict(weights, prefix, *rest)
-
-
-def _present_only(rows: Tensor, inputs: Inputs) -> Tensor:
-    return rows if inputs.present is None else rows.where(inputs.present.flatten(1, 2), 0)

@@ -1,5 +1,6 @@
 """Checks of a layer's input and state."""
 
+import warnings
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -26,12 +27,23 @@ def check_input(x: Tensor, leading: tuple[str, ...], features: int, like: Tensor
             f"expected x of shape ({axes}, entities, {features}) or ({axes}, {features}), "
             f"got {tuple(x.shape)}; {fix}"
         )
-    if len(leading) > 1 and x.shape[1] == 0:
+    if len(leading) > 1 and x.shape[leading.index("time")] == 0:
         raise ValueError(
             f"expected at least one step, got x of shape {tuple(x.shape)}; skip the call"
         )
     if x.dtype != like.dtype and not (x.is_floating_point() and autocasting(x)):
         raise TypeError(f"expected x of dtype {like.dtype}, got {x.dtype}; use x.to({like.dtype})")
+
+
+def check_dropout(dropout: float, num_layers: int) -> None:
+    """As ``nn.LSTM`` checks it."""
+    if isinstance(dropout, bool) or not isinstance(dropout, int | float) or not 0 <= dropout <= 1:
+        raise ValueError(f"expected dropout to be a probability from 0 to 1, got {dropout!r}")
+    if dropout and num_layers == 1:
+        warnings.warn(
+            f"dropout acts between layers, so dropout={dropout} does nothing with num_layers=1",
+            stacklevel=4,
+        )
 
 
 def checked_state(

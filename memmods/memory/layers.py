@@ -18,6 +18,12 @@ class SharedAddressedMemory(Memory):
     Args:
         input_size: Features of the input.
         hidden_size: Width of the controller and of the output MLP.
+        num_layers: Layers in a stack. Each has its own pool, and each after the first adds its
+            output to its input. They get copies of a controller or rule of your own.
+        batch_first: ``False`` puts time before the batch in the input, flags and output.
+        dropout: The probability of dropping an output of each layer but the last, in training.
+        bidirectional: Give each layer a second memory that runs backwards in time. The output
+            joins the two, forward first.
         slots: Vectors in a pool.
         slot_size: Length of each. Under the default rule, half is a key and half a value.
         output_size: Features of the output; ``hidden_size`` by default.
@@ -53,13 +59,15 @@ class SharedAddressedMemory(Memory):
     >>> y_next, state = memory.step(torch.randn(2, 5, 32), state)
     """
 
-    shared = True
-
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
+        num_layers: int = 1,
         *,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
         slots: int = 128,
         slot_size: int = 16,
         output_size: int | None = None,
@@ -76,6 +84,11 @@ class SharedAddressedMemory(Memory):
         super().__init__(
             input_size,
             hidden_size,
+            num_layers,
+            batch_first=batch_first,
+            dropout=dropout,
+            bidirectional=bidirectional,
+            shared=True,
             slots=slots,
             slot_size=slot_size,
             output_size=output_size,
@@ -109,13 +122,15 @@ class PerEntityMemory(Memory):
     (torch.Size([2, 10, 64]), torch.Size([2, 1, 32, 16]))
     """
 
-    shared = False
-
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
+        num_layers: int = 1,
         *,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
         slots: int = 32,
         slot_size: int = 16,
         output_size: int | None = None,
@@ -132,6 +147,11 @@ class PerEntityMemory(Memory):
         super().__init__(
             input_size,
             hidden_size,
+            num_layers,
+            batch_first=batch_first,
+            dropout=dropout,
+            bidirectional=bidirectional,
+            shared=False,
             slots=slots,
             slot_size=slot_size,
             output_size=output_size,

@@ -51,34 +51,36 @@ class Layout(NamedTuple):
         return MemoryState._make([pool, free, hidden, cell, *own, age, recent, pending])
 
     def inputs(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Inputs:
-        """Time-first inputs. ``x`` stays a view, of shape (time, batch, entities, input_size)."""
+        """From time-first arguments. ``x`` keeps its shape, (time, batch, entities, input_size)."""
         present, reset_writers = self._flags(mask), self._flags(reset)
         reset_pools = reset_writers
         if self.shared and reset is not None:
-            reset_pools = reset.T[:, :, None, None] if reset.dim() == 2 else None
-        return Inputs(x.transpose(0, 1), present, reset_writers, reset_pools)
-
-    def batch_first(self, rows: Tensor) -> Tensor:
-        """From (time, rows, ...) to (batch, time, entities, ...)."""
-        return rows.unflatten(1, (self.batch, self.entities)).transpose(0, 1).contiguous()
+            reset_pools = reset[:, :, None, None] if reset.dim() == 2 else None
+        return Inputs(x, present, reset_writers, reset_pools)
 
     def _flags(self, flags: Tensor | None) -> Tensor | None:
         if flags is None:
             return None
         if flags.dim() == 2:
             flags = flags.unsqueeze(2).expand(-1, -1, self.entities)
-        return flags.transpose(0, 1).reshape(flags.shape[1], *self.groups, 1)
+        return flags.reshape(flags.shape[0], *self.groups, 1)
+
+
+def backwards(inputs: Inputs) -> Inputs:
+    """The inputs of the reverse direction, which restarts as it enters an episode from its end."""
+    x, present, *resets = (part if part is None else part.flip(0) for part in inputs[:4])
+    resets = [r if r is None else torch.cat([torch.zeros_like(r[:1]), r[:-1]]) for r in resets]
+    return Inputs._make([x, present, *resets, None])
 
 
 def unpack(packed: PackedSequence) -> tuple[Tensor, Tensor]:
-    """The padded batch, batch first and in the caller's order, and its (batch, time) mask."""
-    x, lengths = pad_packed_sequence(packed, batch_first=True)
-    return x, (torch.arange(x.shape[1]) < lengths[:, None]).to(x.device)
+    """The padded batch, time first and in the caller's order, and its (time, batch) mask."""
+    x, lengths = pad_packed_sequence(packed)
+    return x, (torch.arange(len(x))[:, None] < lengths).to(x.device)
 
 
 def repack(y: Tensor, mask: Tensor, like: PackedSequence) -> PackedSequence:
     """Pack ``y`` in the order of ``like``, so that their ``data`` rows correspond."""
     if like.sorted_indices is not None:
-        y, mask = y[like.sorted_indices], mask[like.sorted_indices]
-    data = y.transpose(0, 1)[mask.T]
-    return PackedSequence(data, like.batch_sizes, like.sorted_indices, like.unsorted_indices)
+        y, mask = y[:, like.sorted_indices], mask[:, like.sorted_indices]
+    return PackedSequence(y[mask], like.batch_sizes, like.sorted_indices, like.unsorted_indices)

@@ -15,6 +15,7 @@ class MemoryState(NamedTuple):
     A part that the layer lacks is empty: ``cell`` for a GRU, ``hidden`` too for
     ``controller=None``, the last three under the older rules, ``pending`` without a ``chunk_size``,
     and the last read and write with one. Input without an entity axis has a state with one entity.
+    In a stack, every part has an axis of ``num_layers * directions`` after the batch.
 
     Shapes:
         - pool: (batch, slots, slot_size) if shared, else (batch, entities, slots, slot_size)
@@ -64,7 +65,8 @@ class MemoryTrace(NamedTuple):
 
     ``read`` sums to at most one over slots, and to less where a read found nothing. ``write`` is
     the weight with which the write was applied, so it too sums to at most one. With a
-    ``chunk_size``, the slots are followed by the places in which a chunk's writes wait.
+    ``chunk_size``, the slots are followed by the places in which a chunk's writes wait. A stack's
+    trace has an axis of ``num_layers * directions`` after the batch.
 
     Shapes:
         - read: (batch, time, entities, read_heads, slots)
