@@ -30,9 +30,9 @@ class Timing:
         return statistics.median(a / b for a, b in zip(self.rounds, other.rounds, strict=True))
 
 
-def seconds(job: Job, device: str = "cpu") -> float:
-    """The time of one call: CPU time on one thread, which other processes do not add to."""
-    alone = device == "cpu" and torch.get_num_threads() == 1
+def seconds(job: Job, device: str = "cpu", wall: bool = False) -> float:
+    """The time of one call. On one thread it is CPU time, which other processes do not add to."""
+    alone = not wall and device == "cpu" and torch.get_num_threads() == 1
     clock = time.process_time if alone else time.perf_counter
     finish = torch.get_device_module(device).synchronize
     finish()

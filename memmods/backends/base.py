@@ -50,6 +50,11 @@ class Backend:
         return unroll_chunks(rule, step.conflict_normalisation, carry, inputs, start, chunks, trace)
 
 
+def kernels_are_off() -> bool:
+    """Whether the environment leaves only the reference."""
+    return os.environ.get("MEMMODS_KERNELS") == "0"
+
+
 class Kernel(Backend, ABC):
     """A backend that runs only some calls.
 
@@ -61,7 +66,7 @@ class Kernel(Backend, ABC):
 
     def why_not(self, call: Call) -> str | None:
         """Why this backend cannot run the call, or None if it can."""
-        if os.environ.get("MEMMODS_KERNELS") == "0":
+        if kernels_are_off():
             return "MEMMODS_KERNELS=0 turns all kernels off"
         if type(call.step.addressing) not in self.rules:
             return f"it has no kernel for {type(call.step.addressing).__name__}"

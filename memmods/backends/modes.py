@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module as registry
 
+_PLAIN, _has_storage = (Tensor, nn.Parameter), torch._C._has_storage
+
 
 def needs_plain_ops() -> bool:
     """Whether export, a tracer, ``torch.func`` or forward-mode AD rules out even a custom op."""
@@ -62,16 +64,21 @@ def readable(x: Tensor) -> bool:
 
 def plain(*tensors: Tensor | None) -> bool:
     """Whether these are float32 CPU tensors whose memory a kernel may read directly."""
-    return not transformed() and all(
-        tensor is None
-        or (
-            type(tensor) in (Tensor, torch.nn.Parameter)
-            and tensor.is_cpu
-            and tensor.dtype is torch.float32
-            and torch._C._has_storage(tensor)
-        )
-        for tensor in tensors
-    )
+    if transformed():
+        return False
+    for x in tensors:
+        if x is not None and not (
+            type(x) in _PLAIN and x.is_cpu and x.dtype is torch.float32 and _has_storage(x)
+        ):
+            return False
+    return True
+
+
+def plain_addresses(tensors: Sequence[Tensor | None]) -> list[int] | None:
+    """Where these lie in memory, if all are plain and contiguous. A missing one lies at 0."""
+    if not plain(*tensors) or not all([x is None or x.is_contiguous() for x in tensors]):  # noqa: C419
+        return None
+    return [0 if x is None else x.data_ptr() for x in tensors]
 
 
 def unmodified(module: nn.Module, *kinds: type) -> bool:
@@ -90,6 +97,16 @@ def unmodified(module: nn.Module, *kinds: type) -> bool:
         or registry._global_backward_pre_hooks
         or "forward" in vars(module)
     )
+
+
+def children(module: nn.Module) -> dict[str, Any]:
+    """The submodules by name, ten times as fast to look up as attributes."""
+    return module._modules
+
+
+def own_weights(module: nn.Module) -> dict[str, Any]:
+    """The parameters by name, likewise. A missing bias is ``None``."""
+    return module._parameters
 
 
 def needs_reference(grads: Sequence[Tensor]) -> bool:

@@ -14,6 +14,7 @@ from memmods.checks import check_count, check_mask
 from memmods.memory.checks import check_dropout, check_input, checked_state
 from memmods.memory.core import Core, Stacked, Start
 from memmods.memory.layout import Layout, backwards, repack, unpack
+from memmods.memory.quick import quick_step
 from memmods.memory.state import MemoryState, MemoryTrace
 from memmods.ops.recurrence import Carry, Inputs
 
@@ -113,6 +114,8 @@ class Memory(Core):
                 "depends on later frames, so call the layer itself on the whole sequence"
             )
         self._check(x, mask, reset, ("batch",))
+        if self.num_layers == 1 and (result := quick_step(self, x, state, mask, reset)):
+            return result
         mask, reset = (None if flags is None else flags[None] for flags in (mask, reset))
         y, state = self._run(x[None], state, mask, reset)
         return y.squeeze(0), state

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from memmods.backends import Call, select
 from memmods.backends.linear import Linear
-from memmods.backends.modes import unmodified
+from memmods.backends.modes import children, unmodified
 from memmods.checks import check_choice, check_count
 from memmods.memory.controllers import build_controller
 from memmods.memory.convolution import ShortConvolution
@@ -131,12 +131,13 @@ class Core(StartsItself):
     def state_shapes(self, batch: int, entities: int) -> list[tuple[int, ...]]:
         """The shape of each field of :meth:`empty_state`."""
         pools, each = Layout(batch, entities, self.shared).pool_axes, (batch, entities)
-        rule, chunk, stepwise = self.addressing, self.chunk_size or 0, not self.chunk_size
+        rule, controller = children(self)["addressing"], children(self)["controller"]
+        chunk, stepwise = self.chunk_size or 0, not self.chunk_size
         return [
             (*pools, self.slots, self.slot_size),
             (*pools, self.slots),
-            (*each, self.controller.hidden_size),
-            (*each, self.controller.cell_size),
+            (*each, controller.hidden_size),
+            (*each, controller.cell_size),
             (*each, stepwise * self.read_heads * self.slot_size),
             (*each, self.read_heads, stepwise * self.slots),
             (*each, stepwise * self.slots),

@@ -2,7 +2,7 @@
 
 ``autograd`` is the PyTorch side, and ``launch`` starts the two kernels of ``loops``. Those are
 built from ``cells`` and a rule's step, which is in ``priority`` or ``access``, on the vector
-operations of ``simd``.
+operations of ``simd``. ``stepper`` starts a third kernel, ``frame``, for streaming.
 """
 
 from importlib.util import find_spec

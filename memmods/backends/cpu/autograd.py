@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from memmods.backends.base import Call, RuleOptions
+from memmods.backends.cpu.config import config_of
 from memmods.backends.cpu.launch import launch, state_shape
 from memmods.backends.linear import summed_outer
 from memmods.backends.modes import needs_reference, plain, reference_gradients
@@ -116,12 +117,13 @@ def _forward(fixed: Fixed, tensors: Sequence[Any], keep: bool) -> tuple[list[Ten
     """The outputs and the history, which with ``keep`` holds all that the backward pass needs."""
     (inputs, initial), first = _inputs(fixed, tensors), [x.contiguous() for x in tensors[OPERANDS:]]
     x, (pool, _, read, read_weights, _, _, hidden, cell) = inputs[0], first
-    (steps, rows, _), (pools, _, read_size) = x.shape, read.shape
+    (steps, rows, _), (pools, writers, read_size) = x.shape, read.shape
+    config = config_of(fixed.rule, pool.shape[1], pool.shape[2], read_weights.shape[2])
     history = [
         x.new_empty(steps + 1, rows, read_size),
         x.new_empty(steps + 1, *hidden.shape),
         x.new_empty(steps + 1 if keep else 1, *cell.shape),
-        x.new_empty(steps + 1 if keep else 0, pools, *state_shape(fixed.rule, pool, read_weights)),
+        x.new_empty(steps + 1 if keep else 0, pools, *state_shape(config, writers)),
         x.new_empty(steps if keep else 1, rows, 4 * hidden.shape[1]),  # the gates
         x.new_empty(steps if keep else 1, rows, len(inputs[8])),  # the interface vectors
     ]

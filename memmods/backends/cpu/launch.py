@@ -15,7 +15,7 @@ from torch import Tensor
 
 from memmods import ops
 from memmods.backends.base import RuleOptions
-from memmods.backends.cpu.config import WORK_ROWS, WORK_TABLES, WORK_VECTORS, config_of
+from memmods.backends.cpu.config import WORK_ROWS, WORK_TABLES, WORK_VECTORS, Config, config_of
 from memmods.backends.cpu.simd import LANES, PANEL, vectors
 
 GROUP_ROWS = 48
@@ -25,11 +25,21 @@ THREAD_WORK = 4_000_000
 """Multiply-adds that repay starting a thread."""
 
 
-def state_shape(rule: RuleOptions, pool: Tensor, read_weights: Tensor) -> tuple[int, int, int]:
+def state_shape(c: Config, writers: int) -> tuple[int, int, int]:
     """The shape of one pool's state, as the module ``state`` lays it out."""
-    _, writers, heads, slots = read_weights.shape
-    own_rows = config_of(rule, slots, pool.shape[2], heads).pool_rows
-    return own_rows + writers * (heads + 1), vectors(slots), LANES
+    return c.pool_rows + writers * (c.heads + 1), vectors(c.slots), LANES
+
+
+def step_scratch(c: Config, writers: int, width: int) -> tuple[list[Any], tuple[int, int, int]]:
+    """The shapes of what one access works in, and of a state."""
+    state = state_shape(c, writers)
+    return [
+        (WORK_TABLES, c.size, *state[1:]),
+        (WORK_ROWS, *state[1:]),
+        (WORK_VECTORS, (vectors(width) + 1) * LANES),
+        (2, writers, c.size // 2),  # each writer's key and its gradient
+        (4, writers),
+    ], state
 
 
 def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequence[Tensor]) -> None:
@@ -37,16 +47,13 @@ def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequen
     x, given, _, _, _, read_weight, hidden_weight, _, head_weight, _ = inputs
     pool, _, _, read_weights, *_ = rest[-1]
     (pools, writers, heads, slots), size = read_weights.shape, pool.shape[2]
-    config, tensors = tuple(config_of(rule, slots, size, heads)), (inputs, *rest)
+    config, tensors = config_of(rule, slots, size, heads), (inputs, *rest)
     kernel = compiled(name, rule.name == "priority")
-    state, group = state_shape(rule, pool, read_weights), min(pools, -(-GROUP_ROWS // writers))
+    work_shapes, state = step_scratch(config, writers, given.shape[2])
+    group = min(pools, -(-GROUP_ROWS // writers))
     weights = [weight.shape for weight in (read_weight, hidden_weight, head_weight)]
     shapes = [
-        (WORK_TABLES, size, *state[1:]),
-        (WORK_ROWS, *state[1:]),
-        (WORK_VECTORS, (vectors(given.shape[2]) + 1) * LANES),
-        (2, writers, size // 2),  # each writer's key and its gradient
-        (4, writers),
+        *work_shapes,
         (group, *state),
         state,  # these three hold what a reset gives
         (group * writers, heads * size),
@@ -60,16 +67,7 @@ def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequen
 
     def run(start: int, stop: int) -> None:
         scratch = [x.new_empty(part) for part in shapes]
-        arrays = [_described(group) for group in (scratch, *tensors)]
-        if not kernel.overloads:  # compile first: NumPy warns if it finds subnormals flushed
-            kernel(config, 0, 0, *arrays)
-        # Sharp addresses are full of subnormal numbers, which are slow on x86.
-        flushing = sys.float_info.min / 2 == 0
-        torch.set_flush_denormal(True)
-        try:
-            kernel(config, start, stop, *arrays)
-        finally:
-            torch.set_flush_denormal(flushing)
+        call(kernel, tuple(config), start, stop, *map(described, (scratch, *tensors)))
 
     work = x.shape[0] * x.shape[1] * (hidden_weight.numel() + 16 * slots * size)
     threads = max(1, min(torch.get_num_threads(), pools, work // THREAD_WORK))
@@ -80,25 +78,39 @@ def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequen
         list(executor.map(run, bounds[:-1], bounds[1:]))
 
 
-def _described(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
+def call(kernel: Any, *arguments: Any) -> None:
+    """Run a kernel with subnormal numbers flushed. Sharp addresses have many, and they are slow."""
+    if not kernel.overloads:  # compile first: NumPy warns if it finds subnormals flushed
+        kernel.compile(tuple(map(kernel.typeof_pyval, arguments)))
+    flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        kernel(*arguments)
+    finally:
+        torch.set_flush_denormal(flushing)
+
+
+def described(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
+    """Contiguous float32 tensors, as ``simd.views`` takes them."""
     return tuple([(tensor.data_ptr(), *tensor.shape) for tensor in tensors])
 
 
 @functools.cache
 def compiled(name: str, priority: bool) -> Any:
-    """The function of ``loops`` with this name, for the priority rule or for the other two.
+    """The function of ``loops`` or ``frame`` with this name, for the priority rule or the others.
 
     Numba compiles or loads it at its first call.
     """
     import numba
 
-    from memmods.backends.cpu import loops
+    from memmods.backends.cpu import frame, loops
     from memmods.backends.cpu.cache import KernelCache
     from memmods.backends.cpu.priority import access, prepare
     from memmods.backends.cpu.priority_backward import access_backward
 
     rule = {"prepare": prepare, "access": access, "access_backward": access_backward}
-    function = FunctionType(getattr(loops, name).__code__, vars(loops) | (rule if priority else {}))
+    names = vars(frame if name == "frame" else loops)
+    function = FunctionType(names[name].__code__, names | (rule if priority else {}))
     # Numba names its cache after the function, and watches only the file that defines it.
     function.__qualname__ = f"{name}_{priority:d}_{source_digest()}"
     kernel = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)

@@ -112,6 +112,15 @@ def add_scores(row: View, features: View, table: View) -> None:
 
 
 @inlined
+def totals(sums: View) -> Lanes:
+    """The total of each of ``LANES`` vectors, which are overwritten."""
+    for j in range(6):  # add neighbouring lanes twice: 8 vectors become 4, and then 2
+        a, b = sums[2 * j % LANES], sums[(2 * j + 1) % LANES]
+        sums[j % 4] = evens(a, b) + odds(a, b)
+    return lows(sums[0], sums[1]) + highs(sums[0], sums[1])
+
+
+@inlined
 def project(features: View, table: View, row: View) -> None:
     """``features = table @ row``"""
     for start in range(0, len(table), LANES):
@@ -119,10 +128,7 @@ def project(features: View, table: View, row: View) -> None:
         for i in range(len(row)):
             for j in range(LANES):
                 sums[j] = fma(table[min(start + j, len(table) - 1), i], row[i], sums[j])
-        for j in range(6):  # add neighbouring lanes twice: 8 vectors become 4, and then 2
-            a, b = sums[2 * j % LANES], sums[(2 * j + 1) % LANES]
-            sums[j % 4] = evens(a, b) + odds(a, b)
-        store(features, start, lows(sums[0], sums[1]) + highs(sums[0], sums[1]))
+        store(features, start, totals(sums))
 
 
 @inlined
