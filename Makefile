@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs gpu
 
 demo: .venv/.examples
 	$(BIN)/python examples/particles.py $(ARGS)
@@ -16,6 +16,11 @@ lint: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/sphinx-build -W --keep-going -q docs docs/_build
+
+# It uses the Python that it finds, as a GPU machine has its own build of PyTorch.
+OUT ?= runs
+gpu:
+	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py --out $(OUT)/gpu.md $(ARGS)
 
 # One stamp per extra, so that the demo does not wait for the development tools.
 .venv/.%: pyproject.toml

@@ -29,9 +29,9 @@ class Shape(NamedTuple):
     slot_size: int = 16
     inputs: int = 256
 
-    def layer(self) -> nn.Module:
+    def layer(self, **options: object) -> nn.Module:
         kind = SharedAddressedMemory if self.shared else PerEntityMemory
-        return kind(self.inputs, self.hidden, slots=self.slots, slot_size=self.slot_size)
+        return kind(self.inputs, self.hidden, slots=self.slots, slot_size=self.slot_size, **options)
 
     def input(self, device: str) -> Tensor:
         return torch.randn(*self[1:4], self.inputs, device=device, requires_grad=True)

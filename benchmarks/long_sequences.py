@@ -5,6 +5,7 @@ python benchmarks/long_sequences.py --growth   # up to 100,000 steps, and one st
 """
 
 import argparse
+from importlib.util import find_spec
 
 import torch
 from layers import training
@@ -15,7 +16,7 @@ from torch import nn
 
 from memmods import PerEntityMemory
 
-SHAPES = [(4, 2048, 256), (1, 8192, 256), (3, 3000, 192), (32, 256, 256)]  # batch, steps, width
+SHAPES = [(32, 256, 256), (4, 2048, 256), (1, 8192, 256), (3, 3000, 192)]  # batch, steps, width
 HEAD_SIZE = CHUNK_SIZE = 64
 
 
@@ -30,9 +31,9 @@ def chunked(width: int) -> PerEntityMemory:
     return build(1 - (one - wanted) // (two - one))
 
 
-def against_rivals(device: str, rounds: int, dtype: torch.dtype = torch.float32) -> None:
+def against_rivals(shapes: list, device: str, dtype: torch.dtype, rounds: int) -> None:
     print_header("batch x steps, width", "layer", "ms", "times ours", "MB", "operators")
-    for batch, steps, width in SHAPES:
+    for batch, steps, width in shapes:
         heads, x = width // HEAD_SIZE, torch.randn(batch, steps, width, device=device, dtype=dtype)
         layers = {
             "chunked": chunked(width),
@@ -40,6 +41,10 @@ def against_rivals(device: str, rounds: int, dtype: torch.dtype = torch.float32)
             "attention": PlainAttention(width, heads),
             "LSTM": nn.LSTM(width, width, batch_first=True),
         }
+        if x.is_cuda and dtype == torch.bfloat16 and find_spec("fla"):
+            from fla.layers import GatedDeltaNet as Fused
+
+            layers["its Triton kernels"] = Fused(width, 1, head_dim=HEAD_SIZE, num_heads=heads)
         jobs = {name: training(layer.to(x), x.requires_grad_()) for name, layer in layers.items()}
         timings = compare(jobs, rounds, device)
         for name, timing in timings.items():
@@ -72,8 +77,13 @@ def main() -> None:
     parser.add_argument("--growth", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--shapes", type=int, default=len(SHAPES), help="run the first few only")
     options = parser.parse_args()
-    (growth if options.growth else against_rivals)(options.device, options.rounds)
+    if options.growth:
+        return growth(options.device, options.rounds)
+    dtype = getattr(torch, options.dtype)
+    against_rivals(SHAPES[: options.shapes], options.device, dtype, options.rounds)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,14 @@ import argparse
 import contextlib
 import importlib.util
 import io
+from functools import partial
 
 import torch
 from tabulate import tabulate
 from timing import compare
 
 from memmods import DNRI, MemDNRI
+from memmods.backends.graphs import WARM_UP, replayed, wants_graphs
 
 # batch, time, entities, features, edge types
 SHAPES = {
@@ -57,7 +59,7 @@ def job(task, name, model, x):
     """Forward and backward over ``x``, or a forecast of its second half from its first."""
     seen, steps = x[:, : x.shape[1] // 2], x.shape[1] // 2
 
-    def train():
+    def train(x):
         model.train().zero_grad()
         loss = model.calculate_loss(x, is_train=True)[0] if name == PEER else model(x).loss
         loss.backward()
@@ -66,7 +68,9 @@ def job(task, name, model, x):
     def forecast():
         (model.eval().predict_future if name == PEER else model.forecast)(seen, steps)
 
-    return train if task == "train" else forecast
+    if task == "forecast":
+        return forecast
+    return partial(train, x) if name == PEER else partial(replayed, model, task, train, x)
 
 
 def measure(shape, task, args):
@@ -85,7 +89,8 @@ def measure(shape, task, args):
     if importlib.util.find_spec("dnri"):
         models[PEER] = public_dnri(entities, features, edge_types, args.device)
     jobs = {name: job(task, name, model, x) for name, model in models.items()}
-    timings = compare(jobs, args.rounds, args.device, warm_up=0, memory=not args.no_memory)
+    warm_up = WARM_UP if wants_graphs(x.device) else 0
+    timings = compare(jobs, args.rounds, args.device, warm_up, memory=not args.no_memory)
     for name, timing in timings.items():
         yield {
             "shape": f"{shape}, batch {len(x)}",

@@ -90,7 +90,9 @@ def threads(rounds: int) -> None:
     print_header("job", "one thread, ms", "times as fast on two")
     torch.set_num_threads(2)
     for name, job in jobs.items():
-        one, two = compare({str(n): partial(on, n, job) for n in (1, 2)}, rounds, memory=False).values()
+        one, two = compare(
+            {str(n): partial(on, n, job) for n in (1, 2)}, rounds, memory=False
+        ).values()
         print_row(name, f"{1e3 * one.median:,.0f}", f"{one.over(two):.2f}")
 
 

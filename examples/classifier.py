@@ -35,24 +35,17 @@ def sequences(batch: int, task: str) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class Classifier(nn.Module):
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, num_layers: int = 2) -> None:
         super().__init__()
         self.embed = nn.Embedding(KEYS + LABELS + 1, WIDTH)
         if kind == "lstm":
-            self.layers = nn.LSTM(WIDTH, LSTM_WIDTH, num_layers=2, batch_first=True)
+            self.layers = nn.LSTM(WIDTH, LSTM_WIDTH, num_layers, batch_first=True)
         else:
-            self.layers = nn.ModuleList(PerEntityMemory(WIDTH, WIDTH, slots=16) for _ in range(2))
+            self.layers = PerEntityMemory(WIDTH, WIDTH, num_layers, slots=16)
         self.head = nn.Linear(LSTM_WIDTH if kind == "lstm" else WIDTH, LABELS)
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        x = self.embed(tokens).sum(2)
-        if isinstance(self.layers, nn.LSTM):
-            x, _ = self.layers(x)
-        else:
-            present = torch.arange(x.shape[1]) < lengths[:, None]
-            for layer in self.layers:
-                y, _ = layer(x, mask=present)
-                x = x + y  # without the residual, a stack of memories is slow to start learning
+        x, _ = self.layers(self.embed(tokens).sum(2))  # later padding changes no earlier output
         # Not state.hidden, which is the controller's output from before the last read.
         return self.head(x[torch.arange(len(x)), lengths - 1])
 
@@ -75,11 +68,12 @@ def accuracy(model: Classifier, task: str, count: int, seed: int = 1000) -> floa
 def main(argv: list[str] | None = None) -> list[dict]:
     parser = arguments(__doc__, kinds := ["memory", "lstm"])
     parser.add_argument("--task", choices=["lookup", "majority"], default="lookup")
+    parser.add_argument("--layers", type=int, default=2)
     parser.set_defaults(models=kinds, steps=600, test=2000)
     options, rows = parser.parse_args(argv), []
     for kind, seed in product(options.models, options.seeds):
         torch.manual_seed(seed)
-        model, start = Classifier(kind), time.process_time()
+        model, start = Classifier(kind, options.layers), time.process_time()
         steps = options.steps * (LSTM_STEPS if kind == "lstm" else 1)
         train(model, options.task, steps, options.batch, rate=5e-3)
         rows.append(

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["checks", "ops", "backends", "memory", "data", "graph", "models", "training", "plots"]
+LAYERS = ["checks", "ops", "backends", "memory", "adapter"]
+LAYERS += ["data", "graph", "models", "training", "plots"]
 
 CORE_ONLY = """
 import sys
-for name in ("matplotlib", "pandas", "scipy", "pooch", "numba", "triton", "tabulate"):
+for name in "matplotlib pandas scipy pooch numba triton tabulate transformers".split():
     sys.modules[name] = None
 sys.path.insert(0, sys.argv[1])
 import memmods, memmods.plots

@@ -7,10 +7,11 @@ environment leaves only the reference.
 from typing import NamedTuple
 
 from memmods.backends.base import Backend, Call
+from memmods.backends.compiled import CompiledStep
 from memmods.backends.cpu import NumbaSequence, NumbaStep
 from memmods.backends.cuda import TritonStep
 
-KERNELS = TritonStep(), NumbaSequence(), NumbaStep()
+KERNELS = TritonStep(), NumbaSequence(), NumbaStep(), CompiledStep()
 """In order of preference."""
 
 REFERENCE = Backend()
@@ -20,7 +21,8 @@ class Selection(NamedTuple):
     """Which backend runs a call, and why each faster one does not."""
 
     backend: str
-    """``"triton step"``, ``"numba sequence"``, ``"numba step"`` or ``"reference"``."""
+    """``"triton step"``, ``"numba sequence"``, ``"numba step"``, ``"compiled step"`` or
+    ``"reference"``."""
     declined: dict[str, str]
     """The reason that each preferred backend gave, by its name."""
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
-from memmods.backends.modes import readable, unmodified
+from memmods.backends.contests import contests_as_operator
+from memmods.backends.modes import only_compiling, readable, unmodified
 from memmods.ops import RULES, Addressing
 from memmods.ops.chunked import unroll_chunks
+from memmods.ops.contest import hold_contests
 from memmods.ops.recurrence import Carry, Inputs, Step, unroll
 
 
@@ -47,7 +49,9 @@ class Backend:
         count = readable(inputs.x) and (resets or inputs.x.is_cpu) and carry.pending.numel() > 0
         chunks = None if most > 1 and count else most
         start = initial().memory if resets else None
-        return unroll_chunks(rule, step.conflict_normalisation, carry, inputs, start, chunks, trace)
+        contests = contests_as_operator if only_compiling() else hold_contests
+        normalise = step.conflict_normalisation
+        return unroll_chunks(rule, normalise, carry, inputs, start, chunks, trace, contests)
 
 
 def kernels_are_off() -> bool:

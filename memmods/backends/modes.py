@@ -1,6 +1,8 @@
 """What PyTorch is doing around a call, and the backward pass for when that rules a kernel out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module as registry
 
+_UNREADABLE = ContextVar("unreadable", default=False)
 _PLAIN, _has_storage = (Tensor, nn.Parameter), torch._C._has_storage
 
 
@@ -30,9 +33,14 @@ def transformed() -> bool:
     )
 
 
+def only_compiling() -> bool:
+    """Whether ``torch.compile`` is tracing, and nothing rules out a custom op."""
+    return torch.compiler.is_dynamo_compiling() and not needs_plain_ops()
+
+
 def may_leave_graph() -> bool:
     """Whether ``torch.compile`` is tracing, and allows a break in its graph."""
-    return torch.compiler.is_dynamo_compiling() and not needs_plain_ops() and _breaks_allowed()
+    return only_compiling() and _breaks_allowed()
 
 
 def _breaks_allowed() -> bool:
@@ -59,7 +67,23 @@ def autocast_is_slower(x: Tensor) -> bool:
 
 def readable(x: Tensor) -> bool:
     """Whether Python may branch on the values of ``x``."""
-    return not (x.is_meta or torch.compiler.is_compiling() or needs_plain_ops())
+    return not (
+        x.is_meta
+        or torch.compiler.is_compiling()
+        or needs_plain_ops()
+        or _UNREADABLE.get()
+        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+@contextmanager
+def unreadable() -> Iterator[None]:
+    """Take the paths that a CUDA graph can capture."""
+    token = _UNREADABLE.set(True)
+    try:
+        yield
+    finally:
+        _UNREADABLE.reset(token)
 
 
 def plain(*tensors: Tensor | None) -> bool:

@@ -6,7 +6,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from memmods.backends.modes import unmodified
+from memmods.backends.modes import readable, unmodified
 
 FEW_ROWS = 512
 """On a CPU, ``nn.LSTM`` beats a loop over cells only below about this many rows."""
@@ -51,7 +51,7 @@ def _call_lstm(lstm: nn.LSTM, x: Tensor, state: LSTMState) -> tuple[Tensor, LSTM
 
 def prefers_sparse_messages(nodes: Tensor) -> bool:
     """Finding the non-zero weights would stall a GPU, and hide gradients from the other edges."""
-    return not torch.is_grad_enabled() and nodes.is_cpu and not torch.compiler.is_compiling()
+    return not torch.is_grad_enabled() and nodes.is_cpu and readable(nodes)
 
 
 def sparse_messages(

@@ -82,6 +82,8 @@ class Memory(Core):
 
         With ``batch_first=False``, time comes before the batch in all of these.
         """
+        if may_leave_graph():
+            return run_eagerly(Memory.forward, self, x, state, mask, reset)
         if isinstance(x, PackedSequence):
             if mask is not None:
                 raise ValueError(
@@ -167,8 +169,6 @@ class Memory(Core):
         self, x: Tensor, state: MemoryState | None, mask: Flags, reset: Flags, trace: bool = False
     ) -> tuple[Any, MemoryState]:
         """From time-first arguments to the time-first output, or to each layer's traces."""
-        if x.shape[0] > 1 and may_leave_graph():
-            return run_eagerly(self._run, x, state, mask, reset, trace)
         if autocast_is_slower(x):
             with torch.autocast("cpu", enabled=False):
                 y, state = self._run(x.to(self.first_pool.dtype), state, mask, reset, trace)

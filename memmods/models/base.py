@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from memmods.backends.graphs import replayed
 from memmods.backends.modes import readable
 from memmods.checks import check_count
 from memmods.data import FeatureLayout, Trajectories
@@ -246,12 +247,15 @@ class RelationalModel(nn.Module):
         def follow(prediction: Prediction) -> Tensor:
             return self.elbo.sample(prediction, direct) if random else prediction.last(direct)
 
-        infer = partial(self.source.for_forecast, weigh=sampled if random else most_probable)
-        rollout = Rollout(self.frame, infer, self.decoder, follow)
-        with evaluating(self):
+        def run(x: Tensor, mask: Tensor | None, *future: Tensor | None) -> Forecast:
+            infer = partial(self.source.for_forecast, weigh=sampled if random else most_probable)
+            rollout = Rollout(self.frame, infer, self.decoder, follow)
             observe = rollout.observe_in_pieces if self.source.divisible else rollout.observe
             observe(x, mask)
-            return rollout.run(steps, arrivals, stays)
+            return rollout.run(steps, *future)
+
+        with evaluating(self):
+            return replayed(self, (steps, direct, random), run, x, mask, arrivals, stays)
 
     def _checked(
         self, x: Array, mask: Array | None, device: torch.device | None = None

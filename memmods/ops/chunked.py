@@ -5,6 +5,8 @@ When the chunk is full they compete for slots together, as the writers of one st
 contest goes chunk by chunk, and it needs no gradient. Everything else is one batch.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -33,6 +35,7 @@ def unroll_chunks(
     initial: PoolState | None,
     chunks: int | None,
     trace: bool,
+    contests: Callable[..., Entries] = hold_contests,
 ) -> tuple[Carry, Tensor, Tensor]:
     """What ``recurrence.unroll`` returns. ``initial`` is the state after a reset, if there is one.
 
@@ -61,7 +64,7 @@ def unroll_chunks(
         requests = rule.requests(heads, Writers(present, normalise), slots)
         initial = initial and PoolState(*(x.to(wide) for x in initial))
         state, pending, reads, weights = _run(
-            state, pending, initial, requests, spoilt, plan, normalise
+            state, pending, initial, requests, spoilt, plan, normalise, contests
         )
     (first,) = take(plan.row, (weights if trace else reads.flatten(-2)).flatten(1, 2))
     first = first.transpose(0, 1)
@@ -84,6 +87,7 @@ def _run(
     spoilt: Tensor,
     plan: Schedule,
     normalise: bool,
+    contests: Callable[..., Entries],
 ) -> tuple[PoolState, Tensor, Tensor, Tensor]:
     """Returns the last state and pending writes, then the reads and their weights, by chunk.
 
@@ -124,7 +128,7 @@ def _run(
         full,
         ends,
     )
-    held = hold_contests(
+    held = contests(
         keys_of(table), Entries(*(x[:, 0] for x in before)), restarted, buffers, chunks, normalise
     )
 

@@ -118,6 +118,7 @@ def unroll(
     inputs: Inputs,
     initial: Callable[[], Carry] | None = None,
     trace: bool = False,
+    advance: Callable[..., tuple[Carry, Tensor, Tensor | None]] = advance,
 ) -> tuple[Carry, Tensor, Tensor]:
     """Run every frame. Returns the last carry, the reads and the queries.
 

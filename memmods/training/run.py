@@ -5,12 +5,14 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 from tqdm.auto import tqdm
 
+from memmods.backends.graphs import forget_graphs, replayed
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.models.base import evaluating
@@ -104,13 +106,24 @@ class Run:
             if self.best is not None:
                 self.model.load_state_dict(self.best)
             self.model.eval().zero_grad()
+            forget_graphs(self.model)
 
     def _step(self, module: nn.Module, x: Tensor, mask: Tensor, step: int) -> None:
-        self.model.zero_grad()
-        loss = module(*to_model(self.model, x, mask)).loss
-        # Processes average their gradients, so each loss counts by its share of the batch.
-        (loss * (len(x) * self.processes / self.schedule.batch_size)).backward()
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.policy.max_gradient_norm)
+        def differentiate(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, list[Tensor | None]]:
+            self.model.zero_grad()
+            loss = module(x, mask).loss
+            # Processes average their gradients, so each loss counts by its share of the batch.
+            (loss * (len(x) * self.processes / self.schedule.batch_size)).backward()
+            norm = nn.utils.clip_grad_norm_(weights, self.policy.max_gradient_norm)
+            return loss.detach(), norm, [weight.grad for weight in weights]
+
+        weights, batch = list(self.model.parameters()), to_model(self.model, x, mask)
+        run = (
+            differentiate if self.processes > 1 else partial(replayed, module, "fit", differentiate)
+        )
+        loss, norm, gradients = run(*batch)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
         if not (norm + loss).isfinite():
             raise FloatingPointError(
                 f"training stopped at step {step}: the loss is {loss.item():.3g} and the gradient "

@@ -121,3 +121,49 @@ def test_a_step_runs_under_inductor(form):
     results = [module(*arguments) for module in (torch.compile(stepper, fullgraph=True), stepper)]
     assert_same(*results)
     assert_same(*(gradients([y, state.pool], stepper.parameters()) for y, state in results))
+
+
+def graph_sizes(layer, lengths, fullgraph):
+    """The operators that torch.compile is given for each length."""
+    sizes = []
+
+    def backend(graph, _):
+        sizes[-1] += sum(node.op.startswith("call") for node in graph.graph.nodes)
+        return graph
+
+    for length in lengths:
+        torch.compiler.reset()
+        sizes.append(0)
+        x = torch.randn(2, length, 3)
+        assert_same(torch.compile(layer, backend=backend, fullgraph=fullgraph)(x), layer(x))
+    return sizes
+
+
+@each_form
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_compiling_does_not_grow_with_the_length(form, fullgraph):
+    short, long = graph_sizes(small(SharedAddressedMemory, **form), [9, 90], fullgraph)
+    assert short == long and (short > 0) == fullgraph
+
+
+@pytest.mark.parametrize("options", [*CONTROLLERS, {"addressing": "paper"}], ids=str)
+def test_a_whole_graph_follows_masks_resets_and_the_state(options):
+    torch.compiler.reset()
+    layer, x = small(SharedAddressedMemory, **options), torch.randn(2, 5, 3, 3)
+    state, flags = layer(x)[1].detach(), torch.rand(2, 2, 5, 3) < 0.7
+    inputs = [x.requires_grad_(), state.pool.requires_grad_(), *layer.parameters()]
+    modules = torch.compile(layer, fullgraph=True, backend="aot_eager"), layer
+    results = [module(x, state, flags[0], ~flags[1]) for module in modules]
+    assert_same(*results)
+    assert_same(*(gradients([y, last.pool], inputs) for y, last in results))
+
+
+def test_the_compiled_step_equals_the_reference(monkeypatch):
+    layer = small(SharedAddressedMemory, controller=None).double()
+    x = torch.randn(2, 3, 2, 3, dtype=torch.float64, requires_grad=True)
+    expected = layer(x)[0]
+    monkeypatch.setenv("MEMMODS_COMPILE", "1")
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        y = layer(x)[0]
+    assert layer.explain(x).backend == "compiled step"
+    assert_same([y, *gradients([y], [x])], [expected, *gradients([expected], [x])])

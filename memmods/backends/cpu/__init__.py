@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from memmods.backends.base import Call, Kernel
-from memmods.backends.cpu.autograd import fused_access, fused_unroll
-from memmods.backends.modes import plain, transformed
+from memmods.backends.cpu.autograd import fused_access, fused_unroll, run
+from memmods.backends.cpu.op import run_as_operator
+from memmods.backends.modes import only_compiling, plain, transformed
 from memmods.ops import AllocatingAddressing, PaperAddressing, PriorityAddressing
 from memmods.ops.access import interface_width
 from memmods.ops.priority import LAGS
@@ -30,15 +31,18 @@ class NumbaStep(Kernel):
     def limitation(self, call: Call) -> str | None:
         if not INSTALLED:
             return "Numba is not installed; install the extra 'fast'"
-        if transformed():
+        if transformed() and not self._is_operator(call):
             return "torch.compile, an export or a transform must see every operator"
         rule = call.step.addressing
         lag_scores = getattr(rule, "lag_scores", None)
-        if not plain(*call.carry.memory, call.carry.hidden, call.carry.cell, lag_scores):
+        if not _suits(*call.carry.memory, call.carry.hidden, call.carry.cell, lag_scores):
             return "the state is not made of plain float32 tensors on the CPU"
         if type(rule) is PriorityAddressing and (lag_scores is None or lag_scores.shape != (LAGS,)):
             return "its kernel for this rule needs ordered=True"
         return None
+
+    def _is_operator(self, call: Call) -> bool:
+        return False
 
     def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
         return super().run(call._replace(step=call.step._replace(access=fused_access)))
@@ -56,23 +60,37 @@ class NumbaSequence(NumbaStep):
             return "each reset needs its own call of initial_state"
         if call.step.controller is None:
             given = call.inputs.interface
-            return None if plain(given) else "the heads do not give a plain float32 tensor"
+            return None if _suits(given) else "the heads do not give a plain float32 tensor"
         if call.weights is None:
             return "it needs the built-in LSTM or GRU, with no hook or wrapper on it or the heads"
         x, given = call.inputs.x, call.inputs.interface
-        if autocasting(x) or not plain(x, given, *call.weights):
+        if autocasting(x) or not _suits(x, given, *call.weights):
             return "autocast is on, or the input and weights are not plain float32 tensors"
         if not _shapes_agree(call):
             return "a weight does not have the shape that the layer was built with"
         (steps, rows, _), size = call.inputs.x.shape, call.carry.hidden.shape[1]
         if size > 256 and steps < 4 and rows < size // 2:
             return "the call is too short to repay packing such wide weights"
-        if rows > 256 and 2 * len(call.carry.memory.pool) <= torch.get_num_threads():
+        if (
+            not only_compiling()
+            and rows > 256
+            and 2 * len(call.carry.memory.pool) <= torch.get_num_threads()
+        ):
             return "it gives a pool one thread, and there are too few pools to use the others"
         return None
 
+    def _is_operator(self, call: Call) -> bool:
+        """A single step is better left to the compiler, which can fuse it with its neighbours."""
+        return only_compiling() and call.inputs.x.shape[0] > 1
+
     def run(self, call: Call) -> tuple[Carry, Tensor, Tensor]:
-        return fused_unroll(call)
+        return fused_unroll(call, run_as_operator if only_compiling() else run)
+
+
+def _suits(*tensors: Tensor | None) -> bool:
+    if only_compiling():  # the operator will be given plain tensors
+        return all(x is None or (x.is_cpu and x.dtype is torch.float32) for x in tensors)
+    return plain(*tensors)
 
 
 def _shapes_agree(call: Call) -> bool:

@@ -1,6 +1,6 @@
 """The kernels as differentiable functions of tensors: a whole run, or one access."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,8 +46,8 @@ class Fixed(NamedTuple):
 OPERANDS = len(Operands._fields)
 
 
-def fused_unroll(call: Call) -> tuple[Carry, Tensor, Tensor]:
-    """What ``unroll`` returns."""
+def fused_unroll(call: Call, run: Callable[..., Sequence[Tensor]]) -> tuple[Carry, Tensor, Tensor]:
+    """What ``unroll`` returns. ``run`` is :func:`run` or an operator that stands for it."""
     step, carry, (x, present, reset, reset_pool, given) = call[:3]
     weights: list[Any] = [None] * 4
     if call.weights is None:
@@ -60,7 +60,7 @@ def fused_unroll(call: Call) -> tuple[Carry, Tensor, Tensor]:
     rule = RuleOptions.of(step.addressing, step.conflict_normalisation)
     fixed = Fixed(rule, present, reset, reset_pool, () if reset is None else _flat(call.initial()))
     operands = Operands._make([x, given, *weights, _rule_weights(step.addressing)])
-    reads, queries, *last = _run(fixed, *operands, *_flat(carry))
+    reads, queries, *last = run(fixed, *operands, *_flat(carry))
     return carry._replace(memory=PoolState(*last[:6]), hidden=last[6], cell=last[7]), reads, queries
 
 
@@ -78,7 +78,7 @@ def fused_access(
     empty = given.new_empty(given.shape[1], 0)
     operands = Operands(empty[None], given, rule_weights=_rule_weights(addressing))
     fixed = Fixed(RuleOptions.of(addressing, normalise), None if present is None else present[None])
-    return PoolState(*_run(fixed, *operands, *state, empty, empty)[2:8]), None
+    return PoolState(*run(fixed, *operands, *state, empty, empty)[2:8]), None
 
 
 def _rule_weights(addressing: Addressing) -> Tensor | None:
@@ -89,11 +89,11 @@ def _flat(carry: Carry) -> tuple[Tensor, ...]:
     return *carry.memory, carry.hidden, carry.cell
 
 
-def _run(fixed: Fixed, *tensors: Any) -> Sequence[Tensor]:
+def run(fixed: Fixed, *tensors: Any) -> Sequence[Tensor]:
     """``tensors`` are the operands and a flat carry. Returns the reads, queries and last carry."""
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
         return _Run.apply(fixed, *tensors)
-    return _forward(fixed, tensors, keep=False)[0]
+    return run_forward(fixed, tensors, keep=False)[0]
 
 
 def _inputs(fixed: Fixed, tensors: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
@@ -113,8 +113,13 @@ def _inputs(fixed: Fixed, tensors: Sequence[Any]) -> tuple[list[Tensor], list[Te
     return [part.contiguous() for part in inputs], [part.contiguous() for part in initial]
 
 
-def _forward(fixed: Fixed, tensors: Sequence[Any], keep: bool) -> tuple[list[Tensor], list[Tensor]]:
-    """The outputs and the history, which with ``keep`` holds all that the backward pass needs."""
+def run_forward(
+    fixed: Fixed, tensors: Sequence[Any], keep: bool, fake: bool = False
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The outputs and the history, which with ``keep`` holds all that the backward pass needs.
+
+    With ``fake`` they have their shapes and no values.
+    """
     (inputs, initial), first = _inputs(fixed, tensors), [x.contiguous() for x in tensors[OPERANDS:]]
     x, (pool, _, read, read_weights, _, _, hidden, cell) = inputs[0], first
     (steps, rows, _), (pools, writers, read_size) = x.shape, read.shape
@@ -128,11 +133,12 @@ def _forward(fixed: Fixed, tensors: Sequence[Any], keep: bool) -> tuple[list[Ten
         x.new_empty(steps if keep else 1, rows, len(inputs[8])),  # the interface vectors
     ]
     last = [torch.empty_like(part) for part in first]
-    launch("forward", fixed.rule, inputs, history, initial, first, last)
+    if not fake:
+        launch("forward", fixed.rule, inputs, history, initial, first, last)
     return [history[0][1:].view(steps, *read.shape), history[1][1:], *last], history
 
 
-def _backward(
+def run_backward(
     fixed: Fixed, tensors: Sequence[Any], history: Sequence[Tensor], grads: Sequence[Tensor]
 ) -> list[Tensor | None]:
     """The gradient of each of ``tensors``."""
@@ -197,7 +203,7 @@ def _reference(fixed: Fixed, *tensors: Any) -> list[Tensor]:
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, fixed: Fixed, *tensors: Any) -> tuple[Any, ...]:
-        outputs, history = _forward(fixed, tensors, keep=True)
+        outputs, history = run_forward(fixed, tensors, keep=True)
         ctx.rule, ctx.count, ctx.initial = fixed.rule, len(tensors), fixed.initial
         ctx.save_for_backward(*fixed[1:4], *tensors, *history)
         return tuple(outputs)
@@ -211,4 +217,6 @@ class _Run(torch.autograd.Function):
         )
         if needs_reference(grads) or not plain(*grads):
             return None, *reference_gradients(partial(_reference, fixed), tensors, grads)
-        return None, *_backward(fixed, tensors, [x.contiguous() for x in saved[ctx.count :]], grads)
+        return None, *run_backward(
+            fixed, tensors, [x.contiguous() for x in saved[ctx.count :]], grads
+        )
