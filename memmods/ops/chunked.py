@@ -155,7 +155,7 @@ def _run(
     weights = read_by_content(
         scores + priorities[:, :, :, None, None],
         recency.unsqueeze(-1),
-        age.clamp_(min=1).log_()[:, :, :, None, None],
+        age.clamp_min_(1).log_()[:, :, :, None, None],
     )
     reads = (weights.flatten(2, 4) @ entries).unflatten(2, query.shape[2:5])
     reads = reads + pad(spoilt.cumsum(2), (1, 0))[..., :-1, None, None, None]

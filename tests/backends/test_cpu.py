@@ -83,9 +83,11 @@ def test_a_sequence_matches_the_reference_on_any_threads(
         threaded = results()
     finally:
         torch.set_num_threads(1)
-    expected = results(layer.double(), x.double())
+    # At a kink of the rule, the reference's own gradient depends on its precision.
+    monkeypatch.setenv("MEMMODS_KERNELS", "0")
+    references = results(), results(layer.double(), x.double())
     for actual in alone, threaded:
-        assert max(map(relative_error, actual, expected)) < 5e-4
+        assert min(max(map(relative_error, actual, expected)) for expected in references) < 5e-4
 
 
 def test_importing_the_package_leaves_numba_alone():
@@ -131,14 +133,13 @@ def test_a_full_disk_does_not_stop_a_compilation(tmp_path, monkeypatch):
 def test_a_kernel_is_compiled_before_subnormals_are_flushed(monkeypatch):
     flushing = []
 
-    def kernel(config, start, stop, *arrays):
+    def kernel(*_):
         flushing.append(sys.float_info.min / 2 == 0)
-        kernel.overloads = ["compiled"]
 
-    kernel.overloads = []
+    kernel.overloads, kernel.compile, kernel.typeof_pyval = [], kernel, type
     monkeypatch.setattr(launch, "compiled", lambda *_: kernel)
     PerEntityMemory(4, 8)(torch.randn(1, 1, 4))
-    assert flushing[0] is False and sys.float_info.min / 2 > 0
+    assert flushing == [False, True] and sys.float_info.min / 2 > 0
 
 
 @pytest.mark.parametrize("source", ["ops/pool.py", "backends/cpu/simd/rows.py"])

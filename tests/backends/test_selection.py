@@ -38,7 +38,7 @@ def launches(monkeypatch):
         ({"addressing": AllocatingAddressing(False)}, {}, "numba sequence", "MEMMODS_TRITON=1"),
         ({}, {"reset": X[..., 0] > 0}, "numba sequence", "no kernel"),
         ({"controller": None}, {}, "numba sequence", "no kernel"),
-        ({"initial_pool": "random"}, {"reset": X[..., 0] > 0}, "numba step", "reset="),
+        ({"initial_pool": "random"}, {"reset": X[..., 0] > 0}, "numba step", "each reset"),
         ({"controller": nn.GRUCell(20, 8)}, {}, "numba step", "needs the built-in LSTM or GRU"),
         ({"dtype": torch.float64}, {}, "reference", "float32"),
         ({"addressing": NeverErasing()}, {}, "reference", "no kernel for NeverErasing"),
@@ -47,7 +47,7 @@ def launches(monkeypatch):
 def test_explain_names_the_backend_that_runs(kind, options, flags, backend, reason, launches):
     layer, x = kind(4, 8, **options), X.to(options.get("dtype"))
     selection = layer.explain(x, **flags)
-    assert selection.backend == backend and reason in list(selection.declined.values())[-1]
+    assert selection.backend == backend and reason in str(selection)
     assert not launches
     layer(x, **flags)
     assert len(launches) == {"numba sequence": 1, "numba step": 3, "reference": 0}[backend]

@@ -128,7 +128,10 @@ def graph_sizes(layer, lengths, fullgraph):
     sizes = []
 
     def backend(graph, _):
-        sizes[-1] += sum(node.op.startswith("call") for node in graph.graph.nodes)
+        sizes[-1] += sum(
+            node.op != "placeholder" and torch.is_tensor(node.meta.get("example_value"))
+            for node in graph.graph.nodes
+        )
         return graph
 
     for length in lengths:
