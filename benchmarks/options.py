@@ -79,10 +79,10 @@ def threads(rounds: int) -> None:
         torch.set_num_threads(2)  # so that every job is timed by the wall clock
 
     def fit(data: memmods.data.Trajectories) -> None:
-        memmods.fit(memmods.MemDNRI(4), data, steps=20, progress=False)
+        memmods.fit(memmods.MemDNRI(4), data, data[:4], steps=5, validations=1, progress=False)
 
     jobs = {"fit, particles": partial(fit, memmods.data.particles()[0])}
-    jobs["fit, 10 springs"] = partial(fit, memmods.data.springs(64, entities=10))
+    jobs["fit, springs"] = partial(fit, memmods.data.springs(64))
     kinds = KINDS | {"chunked": partial(PerEntityMemory, chunk_size=32)}
     for (name, kind), (batch, steps, width) in product(kinds.items(), SHAPES):
         x = torch.randn(batch, steps, width, requires_grad=True)
