@@ -9,6 +9,11 @@ settings.register_profile("quick", derandomize=True, max_examples=15, deadline=N
 settings.load_profile("quick")
 torch.set_num_threads(1)
 
+# PyTorch lists its factory functions once, at the first use of a default device. If that were in
+# `from_pretrained`, which replaces one for a while, later tests would find it ignoring the device.
+with torch.device("meta"):
+    torch.empty(0)
+
 
 @pytest.fixture(autouse=True)
 def _seeded():
