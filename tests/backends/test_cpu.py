@@ -69,7 +69,7 @@ def test_a_sequence_matches_the_reference_on_any_threads(
     x = torch.randn(batch, 5, entities, 3, requires_grad=True)
     mask, reset = torch.rand(batch, 5, entities) < 0.8, torch.rand(batch, 5) < 0.2
 
-    def results(layer=layer, x=x):
+    def results():
         y, state = layer(x, layer(x)[1], mask, reset)
         with torch.no_grad():
             inference, last = layer(x, mask=mask)
@@ -83,11 +83,10 @@ def test_a_sequence_matches_the_reference_on_any_threads(
         threaded = results()
     finally:
         torch.set_num_threads(1)
-    # At a kink of the rule, the reference's own gradient depends on its precision.
     monkeypatch.setenv("MEMMODS_KERNELS", "0")
-    references = results(), results(layer.double(), x.double())
+    expected = results()
     for actual in alone, threaded:
-        assert min(max(map(relative_error, actual, expected)) for expected in references) < 5e-4
+        assert max(map(relative_error, actual, expected)) < 5e-4
 
 
 def test_importing_the_package_leaves_numba_alone():

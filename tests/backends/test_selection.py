@@ -47,7 +47,8 @@ def launches(monkeypatch):
 def test_explain_names_the_backend_that_runs(kind, options, flags, backend, reason, launches):
     layer, x = kind(4, 8, **options), X.to(options.get("dtype"))
     selection = layer.explain(x, **flags)
-    assert selection.backend == backend and reason in str(selection)
+    reasons = [why for name, why in selection.declined.items() if name != "compiled step"]
+    assert selection.backend == backend and reason in reasons[-1]
     assert not launches
     layer(x, **flags)
     assert len(launches) == {"numba sequence": 1, "numba step": 3, "reference": 0}[backend]
