@@ -74,9 +74,11 @@ def run(name: str, task: Task, options: argparse.Namespace) -> list[object]:
     steps, (first, *others) = options.steps or task.steps, options.seeds
     rates = options.rates or ([RATE] if name in OURS else RIVAL_RATES)
     tried = {rate: train(name, task, first, rate, steps) for rate in rates}
-    rate = max(
-        rates, key=lambda r: statistics.mean(scores(tried[r], task, VALIDATION_SEED).values())
-    )
+
+    def validated(rate: float) -> float:
+        return statistics.mean(scores(tried[rate], task, VALIDATION_SEED).values())
+
+    rate = max(rates, key=validated) if len(rates) > 1 else rates[0]
     models = [tried[rate], *(train(name, task, seed, rate, steps) for seed in others)]
     seed = VALIDATION_SEED if options.validation else TEST_SEED
     results = [scores(model, task, seed) for model in models]

@@ -90,7 +90,7 @@ def training_windows(frozen: GPT2LMHeadModel, text: Text, each: int) -> dict[str
 
 
 def train(model: MemoryGPT2, windows: dict[str, tuple], steps: int, batch: int) -> None:
-    """Learn the answers, while keeping the frozen model's predictions for some other tokens."""
+    """Learn the answers, while keeping the other tokens' hidden states near the frozen ones."""
 
     def document() -> tuple[Tensor, Tensor, Tensor]:
         names = random.sample(NAMES, random.randint(2, FACTS))
@@ -164,6 +164,7 @@ def main(argv: list[str] | None = None) -> list[dict]:
     windows = training_windows(frozen, Text(frozen, tokenizer, options.sentences), options.windows)
     torch.manual_seed(options.data_seed)
     unseen = Text(frozen, tokenizer, options.sentences // 3)
+    frozen_loss = ordinary_loss(frozen, unseen)
     for seed in options.seeds:
         torch.manual_seed(seed), random.seed(seed)
         model, start = MemoryGPT2.from_pretrained(PRETRAINED), time.process_time()
@@ -175,9 +176,7 @@ def main(argv: list[str] | None = None) -> list[dict]:
         model = MemoryGPT2.from_pretrained(options.out)
         random.seed(options.data_seed)
         row |= recall(model, unseen, options.test, options.gap)
-        rows.append(
-            row | {"added loss": ordinary_loss(model, unseen) - ordinary_loss(frozen, unseen)}
-        )
+        rows.append(row | {"added loss": ordinary_loss(model, unseen) - frozen_loss})
     return rows
 
 

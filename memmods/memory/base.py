@@ -16,7 +16,7 @@ from memmods.memory.core import Core, Stacked, Start
 from memmods.memory.layout import Layout, backwards, repack, unpack
 from memmods.memory.quick import quick_step
 from memmods.memory.state import MemoryState, MemoryTrace
-from memmods.ops.recurrence import Carry, Inputs
+from memmods.ops.recurrence import Carry, Inputs, full_precision
 
 Flags = Tensor | None
 
@@ -153,9 +153,13 @@ class Memory(Core):
         """
         x, mask, reset = self._time_first(x, mask, reset)
         if autocast_is_slower(x):
-            with torch.autocast("cpu", enabled=False):
-                given = (p if p is None else self._swapped(p) for p in (mask, reset))
-                return self.explain(self._swapped(x).to(self.first_pool.dtype), state, *given)
+            with full_precision(x):
+                return self._explain(x.to(self.first_pool.dtype), state, mask, reset)
+        return self._explain(x, state, mask, reset)
+
+    def _explain(
+        self, x: Tensor, state: MemoryState | None, mask: Flags, reset: Flags
+    ) -> Selection:
         layout, carries, inputs = self._arrange(x, state, mask, reset)
         backend, declined = select(self.describe(carries[0], inputs, self._start(layout, 0), False))
         return Selection(backend.name, declined)
@@ -170,7 +174,7 @@ class Memory(Core):
     ) -> tuple[Any, MemoryState]:
         """From time-first arguments to the time-first output, or to each layer's traces."""
         if autocast_is_slower(x):
-            with torch.autocast("cpu", enabled=False):
+            with full_precision(x):
                 y, state = self._run(x.to(self.first_pool.dtype), state, mask, reset, trace)
             return y if trace else y.to(torch.get_autocast_dtype("cpu")), state
         layout, carries, inputs = self._arrange(x, state, mask, reset)

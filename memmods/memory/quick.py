@@ -20,9 +20,11 @@ def quick_step(
     """What ``layer.step`` returns for a checked input, or ``None`` to take the general path."""
     if transformed() or not x.is_cpu or layer.chunk_size or not may_fuse_step():
         return None
+    if reset is not None and reset.any():
+        return None
     parts = children(layer)
     weights = _weights(parts)
-    if weights is None or (reset is not None and reset.any()):
+    if weights is None:
         return None
     batch, entities, controller = x.shape[0], x.shape[1] if x.dim() == 3 else 1, parts["controller"]
     state = layer.initial_state(batch, entities) if state is None else state

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from memmods.backends.base import Call, Kernel
-from memmods.backends.cpu.autograd import fused_access, fused_unroll, run
+from memmods.backends.cpu.autograd import fused_access, fused_unroll, run, weights_of
 from memmods.backends.cpu.op import run_as_operator
 from memmods.backends.modes import only_compiling, plain, transformed
 from memmods.ops import AllocatingAddressing, PaperAddressing, PriorityAddressing
@@ -34,7 +34,7 @@ class NumbaStep(Kernel):
         if transformed() and not self._is_operator(call):
             return "torch.compile, an export or a transform must see every operator"
         rule = call.step.addressing
-        lag_scores = getattr(rule, "lag_scores", None)
+        lag_scores = weights_of(rule)
         if not _suits(*call.carry.memory, call.carry.hidden, call.carry.cell, lag_scores):
             return "the state is not made of plain float32 tensors on the CPU"
         if type(rule) is PriorityAddressing and (lag_scores is None or lag_scores.shape != (LAGS,)):

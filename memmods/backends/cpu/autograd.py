@@ -59,7 +59,7 @@ def fused_unroll(call: Call, run: Callable[..., Sequence[Tensor]]) -> tuple[Carr
     assert given is not None
     rule = RuleOptions.of(step.addressing, step.conflict_normalisation)
     fixed = Fixed(rule, present, reset, reset_pool, () if reset is None else _flat(call.initial()))
-    operands = Operands._make([x, given, *weights, _rule_weights(step.addressing)])
+    operands = Operands._make([x, given, *weights, weights_of(step.addressing)])
     reads, queries, *last = run(fixed, *operands, *_flat(carry))
     return carry._replace(memory=PoolState(*last[:6]), hidden=last[6], cell=last[7]), reads, queries
 
@@ -76,12 +76,13 @@ def fused_access(
         return access(state, interface, present, addressing, normalise)
     given = interface.reshape(1, -1, interface.shape[2])
     empty = given.new_empty(given.shape[1], 0)
-    operands = Operands(empty[None], given, rule_weights=_rule_weights(addressing))
+    operands = Operands(empty[None], given, rule_weights=weights_of(addressing))
     fixed = Fixed(RuleOptions.of(addressing, normalise), None if present is None else present[None])
     return PoolState(*run(fixed, *operands, *state, empty, empty)[2:8]), None
 
 
-def _rule_weights(addressing: Addressing) -> Tensor | None:
+def weights_of(addressing: Addressing) -> Tensor | None:
+    """The parameter of a built-in rule, if it has one."""
     return getattr(addressing, "lag_scores", None)
 
 

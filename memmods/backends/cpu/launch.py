@@ -67,7 +67,7 @@ def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequen
 
     def run(start: int, stop: int) -> None:
         scratch = [x.new_empty(part) for part in shapes]
-        call(kernel, tuple(config), start, stop, *map(described, (scratch, *tensors)))
+        call(kernel, tuple(config), start, stop, *map(_described, (scratch, *tensors)))
 
     work = x.shape[0] * x.shape[1] * (hidden_weight.numel() + 16 * slots * size)
     threads = max(1, min(torch.get_num_threads(), pools, work // THREAD_WORK))
@@ -90,7 +90,7 @@ def call(kernel: Any, *arguments: Any) -> None:
         torch.set_flush_denormal(flushing)
 
 
-def described(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
+def _described(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
     """Contiguous float32 tensors, as ``simd.views`` takes them."""
     return tuple([(tensor.data_ptr(), *tensor.shape) for tensor in tensors])
 

@@ -13,11 +13,10 @@ from memmods.backends.cpu.access import access, prepare
 from memmods.backends.cpu.access_backward import access_backward
 from memmods.backends.cpu.cells import gru, gru_backward, lstm, lstm_backward
 from memmods.backends.cpu.config import Config
-from memmods.backends.cpu.simd import LANES
 from memmods.backends.cpu.simd.lanes import outlined
 from memmods.backends.cpu.simd.matrix import add_product, pack
-from memmods.backends.cpu.simd.rows import copy
-from memmods.backends.cpu.simd.views import View, as_lanes, flat, load, store, views
+from memmods.backends.cpu.simd.rows import add_to, copy
+from memmods.backends.cpu.simd.views import View, as_lanes, flat, views
 from memmods.backends.cpu.state import copy_parts, exchange
 
 
@@ -28,9 +27,7 @@ def _copy(target: View, source: View) -> None:
 
 @outlined
 def _add(target: View, source: View) -> None:
-    target, source = flat(target), flat(source)
-    for start in range(0, len(target), LANES):
-        store(target, start, load(target, start) + load(source, start))
+    add_to(flat(target), flat(source))
 
 
 @outlined

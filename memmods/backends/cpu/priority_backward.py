@@ -47,7 +47,7 @@ from memmods.backends.cpu.simd.lanes import (
     total,
     where,
 )
-from memmods.backends.cpu.simd.rows import add_outer, add_scores, clear, copy, dot, project
+from memmods.backends.cpu.simd.rows import add_outer, add_scores, add_to, clear, copy, dot, project
 from memmods.backends.cpu.simd.views import View, as_floats, flat, load, store
 from memmods.backends.cpu.state import addresses
 from memmods.ops.addressing import GAIN
@@ -69,12 +69,6 @@ def normalise_backward(d_vector: View, vector: View, d_unit: View, scale: Lanes)
         across = load(d_unit, start) - along * inverse * load(vector, start)
         store(d_vector, start, scale * inverse * across)
     return along
-
-
-@inlined
-def add_to(target: View, source: View) -> None:
-    for start in range(0, len(target), LANES):
-        store(target, start, load(target, start) + load(source, start))
 
 
 @outlined

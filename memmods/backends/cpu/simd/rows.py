@@ -43,6 +43,13 @@ def copy(target: View, source: View) -> None:
 
 
 @inlined
+def add_to(target: View, source: View) -> None:
+    """``target += source``, for views of floats."""
+    for start in range(0, len(target), LANES):
+        store(target, start, load(target, start) + load(source, start))
+
+
+@inlined
 def dot(a: View, b: View) -> Lanes:
     result = splat(0)
     for i in range(len(a)):
