@@ -8,8 +8,7 @@ import os
 from functools import partial
 from unittest.mock import patch
 
-import torch
-from layers import SHAPES, candidates
+from layers import SHAPES, candidates, train
 from tables import print_header, print_row
 from timing import compare
 
@@ -22,10 +21,6 @@ WAYS = {
     "compiled, allocating": ("allocating", {"MEMMODS_COMPILE": "1"}),
     "Triton, allocating": ("allocating", {"MEMMODS_TRITON": "1"}),
 }
-
-
-def train(layer: torch.nn.Module, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return torch.autograd.grad(layer(x)[0].sum(), list(layer.parameters()), allow_unused=True)
 
 
 def main() -> None:

@@ -6,6 +6,8 @@ python benchmarks/layers.py --growth   # ten times each size in turn, and very l
 
 import argparse
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -53,10 +55,15 @@ SHAPES = {
 }
 
 
-def training(model: nn.Module, x: Tensor, step: Callable | None = None) -> Job:
-    return lambda: torch.autograd.grad(
-        model(x)[0].sum(), [x, *model.parameters()], allow_unused=True
-    )
+def train(model: nn.Module, x: Tensor, bf16: bool = False, **flags: Tensor) -> tuple[Tensor, ...]:
+    with torch.autocast(x.device.type, torch.bfloat16) if bf16 else nullcontext():
+        y, _ = model(x, **flags)
+    leaves = [leaf for leaf in (x, *model.parameters()) if leaf.requires_grad]
+    return torch.autograd.grad(y.sum(), leaves, allow_unused=True)
+
+
+def training(model: nn.Module, x: Tensor, step: Callable | None = None, **options: object) -> Job:
+    return partial(train, model, x, **options)
 
 
 def inference(model: nn.Module, x: Tensor, step: Callable) -> Job:

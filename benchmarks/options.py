@@ -24,15 +24,6 @@ KINDS = {"per entity": PerEntityMemory, "shared": SharedAddressedMemory}
 SHAPES = [(32, 100, 64), (5, 333, 40), (96, 60, 192)]  # batch, steps, width
 
 
-def with_options(layer: nn.Module, x: torch.Tensor, bf16: bool = False, **flags: object) -> Job:
-    def job() -> None:
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            y, _ = layer(x, **flags)
-        torch.autograd.grad(y.sum(), [x, *layer.parameters()], allow_unused=True)
-
-    return job
-
-
 def options(rounds: int) -> None:
     names = "reset", "mask", "bf16 autocast", "controller=None"
     print_header("layer", "batch x steps, width", "plain, ms", *names, "step over LSTMCell")
@@ -41,9 +32,9 @@ def options(rounds: int) -> None:
         rare, cell = torch.rand(batch, steps) < 0.05, nn.LSTMCell(width, width)
         jobs = {
             "plain": training(layer, x),
-            "reset": with_options(layer, x, reset=rare),
-            "mask": with_options(layer, x, mask=~rare),
-            "bf16 autocast": with_options(layer, x, bf16=True),
+            "reset": training(layer, x, reset=rare),
+            "mask": training(layer, x, mask=~rare),
+            "bf16 autocast": training(layer, x, bf16=True),
             "controller=None": training(kind(width, width, controller=None), x),
             "step": stepping(layer, x[:1], layer.step),
             "cell": stepping(cell, x[:1], lambda x, state, cell=cell: (None, cell(x, state))),

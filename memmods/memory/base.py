@@ -135,7 +135,9 @@ class Memory(Core):
         """
         x, mask, reset = self._time_first(x, mask, reset)
         axes = x.shape[1], x.shape[2] if x.dim() == 4 else 1
-        each = zip(*self._run(x, state, mask, reset, trace=True)[0], strict=True)
+        traces: list[list[Tensor]] = []
+        self._run(x, state, mask, reset, traces)
+        each = zip(*traces, strict=True)
         read, write = (torch.stack(parts).unflatten(2, axes).movedim(2, 0) for parts in each)
         parts = read.unflatten(4, (self.read_heads, write.shape[-1])), write
         return MemoryTrace(*((p if self.stack else p.squeeze(1)).contiguous() for p in parts))
@@ -170,35 +172,45 @@ class Memory(Core):
         return ", ".join([super().extra_repr(), *unusual])
 
     def _run(
-        self, x: Tensor, state: MemoryState | None, mask: Flags, reset: Flags, trace: bool = False
-    ) -> tuple[Any, MemoryState]:
-        """From time-first arguments to the time-first output, or to each layer's traces."""
+        self,
+        x: Tensor,
+        state: MemoryState | None,
+        mask: Flags,
+        reset: Flags,
+        traces: list[list[Tensor]] | None = None,
+    ) -> tuple[Tensor, MemoryState]:
+        """From time-first arguments to the time-first output. Each layer adds to ``traces``."""
         if autocast_is_slower(x):
             with full_precision(x):
-                y, state = self._run(x.to(self.first_pool.dtype), state, mask, reset, trace)
-            return y if trace else y.to(torch.get_autocast_dtype("cpu")), state
+                y, state = self._run(x.to(self.first_pool.dtype), state, mask, reset, traces)
+            return y.to(torch.get_autocast_dtype("cpu")), state
         layout, carries, inputs = self._arrange(x, state, mask, reset)
-        directions, traces = 1 + self.bidirectional, []
+        directions = 1 + self.bidirectional
         for depth in range(self.num_layers):
             outputs = []
             for index in range(depth * directions, (depth + 1) * directions):
-                run, reverse = self.stack[index - 1] if index else self.run, index % directions
-                given = backwards(inputs) if reverse else inputs
-                arguments = carries[index], given, self._start(layout, index)
-                if trace:
-                    traces.append([p.flip(0) if reverse else p for p in run(*arguments, True)[1]])
-                if not trace or depth + 1 < self.num_layers:
-                    carries[index], (y,) = run(*arguments, False)
-                    outputs.append(y.flip(0) if reverse else y)
-            if outputs:
-                y = torch.cat(outputs, 2) if self.bidirectional else outputs[0]
-                y = y.unflatten(1, inputs.x.shape[1:3])
-                y = inputs.x + y if depth else y  # a bare stack is slow to start learning
+                arguments = index, carries[index], inputs, self._start(layout, index)
+                if traces is not None:
+                    traces.append(self._run_core(*arguments, trace=True)[1])
+                carries[index], (y,) = self._run_core(*arguments, trace=False)
+                outputs.append(y)
+            y = torch.cat(outputs, 2) if self.bidirectional else outputs[0]
+            y = y.unflatten(1, inputs.x.shape[1:3])
+            y = inputs.x + y if depth else y  # a bare stack is slow to start learning
             if self.dropout and depth + 1 < self.num_layers:
                 y = nn.functional.dropout(y, self.dropout, self.training)
-            inputs = inputs._replace(x=y) if outputs else inputs
+            inputs = inputs._replace(x=y)
         state = self._joined([layout.state(carry) for carry in carries])
-        return traces if trace else y if x.dim() == 4 else y.squeeze(2), state
+        return y if x.dim() == 4 else y.squeeze(2), state
+
+    def _run_core(
+        self, index: int, carry: Carry, inputs: Inputs, start: Start, trace: bool
+    ) -> tuple[Carry, list[Tensor]]:
+        run = self.stack[index - 1] if index else self.run
+        if not (self.bidirectional and index % 2):
+            return run(carry, inputs, start, trace)
+        carry, outputs = run(carry, backwards(inputs), start, trace)
+        return carry, [part.flip(0) for part in outputs]
 
     def _arrange(
         self, x: Tensor, state: MemoryState | None, mask: Flags, reset: Flags
@@ -223,8 +235,10 @@ class Memory(Core):
         return MemoryState(*(torch.stack(parts, 1) for parts in zip(*states, strict=True)))
 
     def _start(self, layout: Layout, index: int) -> Start:
-        constant = self.initial_pool == "fixed" and type(self).initial_state is Memory.initial_state
-        return Start(lambda: self._carries(None, layout)[index], constant, self)
+        if type(self).initial_state is not Memory.initial_state:
+            return Start(lambda: self._carries(None, layout)[index], False, self)
+        core, constant = self._cores()[index], self.initial_pool == "fixed"
+        return Start(lambda: layout.carry(core.empty_state(*layout[:2])), constant, self)
 
     def _cores(self) -> list[Any]:
         return [self, *self.stack]

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not cpu.INSTALLED, reason="needs numba")
 
 @settings(max_examples=60)
 @given(
-    sizes=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 70), st.integers(2, 21)),
+    sizes=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 70), st.integers(1, 21)),
     heads=st.integers(1, 3),
     rule=st.sampled_from(list(RULES.values())),
     flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
@@ -33,6 +33,7 @@ def test_a_step_matches_the_reference_in_every_output_and_gradient(sizes, heads,
     torch.manual_seed(sum(sizes))
     (pools, writers, slots, size), (key_strength, normalise, masked) = sizes, flags
     addressing = rule(key_strength)
+    size += rule.keeps_age  # a slot of the priority rule holds a key and a value
     inputs = [
         torch.randn(pools, size, slots).mT,  # not contiguous
         (torch.rand(pools, 1, slots) - 0.2).relu(),

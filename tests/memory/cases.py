@@ -62,10 +62,11 @@ class Case(NamedTuple):
 def cases(draw, kind):
     """Random sizes, options and flags. Float32 runs the kernels and float64 the reference."""
     torch.manual_seed(draw(st.integers(0, 1000)))
-    slot_size, heads = draw(st.integers(4, 9)), draw(st.integers(1, 3))
     controller = draw(st.sampled_from(["lstm", "gru", None, nn.GRUCell, nn.LSTMCell]))
     dtype = draw(st.sampled_from([torch.float32, torch.float64]))
     form = draw(st.sampled_from(["priority", "chunked", "priority", "chunked", *RULES]))
+    smallest = 4 if form in ("priority", "chunked") else 2
+    slot_size, heads = draw(st.integers(smallest, 9)), draw(st.integers(1, 3))
     options = {"addressing": form, "controller": controller}
     if form == "chunked":
         options = {"chunk_size": draw(st.integers(1, 4))}

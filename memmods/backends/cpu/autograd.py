@@ -90,9 +90,13 @@ def _flat(carry: Carry) -> tuple[Tensor, ...]:
     return *carry.memory, carry.hidden, carry.cell
 
 
+def wants_gradient(tensors: Sequence[Tensor | None]) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
 def run(fixed: Fixed, *tensors: Any) -> Sequence[Tensor]:
     """``tensors`` are the operands and a flat carry. Returns the reads, queries and last carry."""
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
+    if wants_gradient(tensors):
         return _Run.apply(fixed, *tensors)
     return run_forward(fixed, tensors, keep=False)[0]
 

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,12 +17,13 @@ from memmods import ops
 from memmods.backends.base import RuleOptions
 from memmods.backends.cpu.config import WORK_ROWS, WORK_TABLES, WORK_VECTORS, Config, config_of
 from memmods.backends.cpu.simd import LANES, PANEL, vectors
+from memmods.backends.cpu.threads import in_parallel
 
 GROUP_ROWS = 48
 """Rows that go through all steps together: enough for a good product, few enough to cache."""
 
-THREAD_WORK = 4_000_000
-"""Multiply-adds that repay starting a thread."""
+THREAD_WORK = 1_000_000
+"""Multiply-adds that repay the use of another thread."""
 
 
 def state_shape(c: Config, writers: int) -> tuple[int, int, int]:
@@ -74,8 +75,7 @@ def launch(name: str, rule: RuleOptions, inputs: Sequence[Tensor], *rest: Sequen
     if threads == 1:
         return run(0, pools)
     bounds = [pools * thread // threads for thread in range(threads + 1)]
-    with ThreadPoolExecutor(threads) as executor:
-        list(executor.map(run, bounds[:-1], bounds[1:]))
+    in_parallel([functools.partial(run, *share) for share in pairwise(bounds)])
 
 
 def call(kernel: Any, *arguments: Any) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from memmods.backends.base import RuleOptions
-from memmods.backends.cpu.autograd import OPERANDS, Fixed, run_backward, run_forward
+from memmods.backends.cpu.autograd import OPERANDS, Fixed, run_backward, run_forward, wants_gradient
 
 OUTPUTS = 10  # the reads, the queries and a flat carry; the history follows them
 
@@ -23,8 +23,7 @@ _FIXED = (
 
 def run_as_operator(fixed: Fixed, *tensors: Any) -> Sequence[Tensor]:
     """What ``autograd.run`` returns."""
-    keep = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
-    tensors = *tensors, *fixed.initial
+    keep, tensors = wants_gradient(tensors), (*tensors, *fixed.initial)
     given = [i for i, x in enumerate(tensors) if x is not None]
     arguments = [tensors[i] for i in given], keep, given, *fixed.rule, *fixed[1:4]
     return torch.ops.memmods.unroll(*arguments)[:OUTPUTS]

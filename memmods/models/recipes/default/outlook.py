@@ -61,7 +61,8 @@ class Outlook(nn.Module):
         self.from_scene = Linear(2 * size if frame.identities else size, size)
         self.block = _residual_branch(size)
         self.curves = VectorHead(size, 2 * knots, axes, frame.dimensions, not frame.isotropic)
-        place = (knots - 1) * torch.linspace(0, 1, horizon).sqrt().unsqueeze(-1)
+        shares = torch.linspace(0, 1, horizon, device=self.attend.weight.device)
+        place = (knots - 1) * shares.sqrt().unsqueeze(-1)
         hats = (1 - (place - torch.arange(knots, device=place.device)).abs()).clamp(min=0)
         self.blend = nn.Parameter(hats.expand(2, -1, -1).clone())
 
