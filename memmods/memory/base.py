@@ -237,7 +237,7 @@ class Memory(Core):
     def _start(self, layout: Layout, index: int) -> Start:
         if type(self).initial_state is not Memory.initial_state:
             return Start(lambda: self._carries(None, layout)[index], False, self)
-        core, constant = self._cores()[index], self.initial_pool == "fixed"
+        core, constant = self._cores()[index], not self.draws_pools()
         return Start(lambda: layout.carry(core.empty_state(*layout[:2])), constant, self)
 
     def _cores(self) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +21,8 @@ from memmods.memory.state import MemoryState
 from memmods.ops import RULES, Addressing
 from memmods.ops.access import check_interface
 from memmods.ops.recurrence import Carry, Inputs, Step
+
+InitialPool = Literal["fixed", "random", "random_in_training"]
 
 
 class Start(NamedTuple):
@@ -50,7 +52,7 @@ class Core(StartsItself):
         read_heads: int,
         chunk_size: int | None,
         controller: str | nn.Module | None,
-        initial_pool: Literal["fixed", "random"],
+        initial_pool: InitialPool,
         addressing: str | Addressing,
         key_strength: bool,
         conflict_normalisation: bool,
@@ -64,7 +66,7 @@ class Core(StartsItself):
         self.chunk_size = chunk_size
         for name, size in self._sizes().items():
             check_count(name, size)
-        check_choice("initial_pool", initial_pool, ["fixed", "random"])
+        check_choice("initial_pool", initial_pool, get_args(InitialPool))
         self.initial_pool, self.conflict_normalisation = initial_pool, conflict_normalisation
         rule = build_addressing(addressing, key_strength, chunk_size, **factory)
         self._builds_rule, reads_input = rule is not addressing, rule.input_steps > 1
@@ -106,6 +108,10 @@ class Core(StartsItself):
                 module.reset_parameters()  # type: ignore[operator, union-attr]
         nn.init.normal_(self.first_pool, std=self.addressing.pool_deviation)
 
+    def draws_pools(self) -> bool:
+        """Whether each sequence now starts from a new random pool."""
+        return self.initial_pool == "random" or (self.initial_pool != "fixed" and self.training)
+
     def empty_state(self, batch: int, entities: int = 1) -> MemoryState:
         """The state of this layer alone before its first step."""
         like, rule = self.first_pool, self.addressing
@@ -114,9 +120,9 @@ class Core(StartsItself):
         place = torch.arange(writing[-1], device=like.device)
         address = (place == rule.start_slot % self.slots).to(like.dtype)
         return MemoryState(
-            like.expand(pool).clone()
-            if self.initial_pool == "fixed"
-            else rule.pool_deviation * torch.randn(pool, dtype=like.dtype, device=like.device),
+            rule.pool_deviation * torch.randn(pool, dtype=like.dtype, device=like.device)
+            if self.draws_pools()
+            else like.expand(pool).clone(),
             like.new_ones(free),
             like.new_zeros(hidden),
             like.new_zeros(cell),

@@ -1,11 +1,10 @@
 """The two public layers."""
 
-from typing import Literal
-
 import torch
 from torch import nn
 
 from memmods.memory.base import Memory
+from memmods.memory.core import InitialPool
 from memmods.ops import Addressing
 
 
@@ -35,8 +34,9 @@ class SharedAddressedMemory(Memory):
             width ``input_size + read_heads * slot_size``, and its state has width ``hidden_size``.
             ``"auto"`` is an LSTM here, a GRU per entity, and ``None`` with a ``chunk_size``.
         initial_pool: ``"fixed"`` starts every sequence from one pool, saved with the weights.
-            ``"random"`` draws one per sequence, as the paper does. Under the default rule, both
-            are empty.
+            ``"random"`` draws one per sequence, as the paper does. ``"random_in_training"`` is
+            ``"fixed"`` in evaluation mode, which then repeats. Under the default rule, all are
+            empty.
         addressing: ``"priority"`` lets a write supersede its key and displace the least valued
             slot. ``"allocating"`` fills free slots and never frees one. ``"paper"`` reads by
             content only and writes as a Neural Turing Machine does. An
@@ -74,7 +74,7 @@ class SharedAddressedMemory(Memory):
         read_heads: int = 1,
         chunk_size: int | None = None,
         controller: str | nn.Module | None = "auto",
-        initial_pool: Literal["fixed", "random"] = "fixed",
+        initial_pool: InitialPool = "fixed",
         addressing: str | Addressing = "priority",
         key_strength: bool = True,
         conflict_normalisation: bool = True,
@@ -137,7 +137,7 @@ class PerEntityMemory(Memory):
         read_heads: int = 1,
         chunk_size: int | None = None,
         controller: str | nn.Module | None = "auto",
-        initial_pool: Literal["fixed", "random"] = "fixed",
+        initial_pool: InitialPool = "fixed",
         addressing: str | Addressing = "priority",
         key_strength: bool = True,
         conflict_normalisation: bool = True,

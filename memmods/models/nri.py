@@ -38,7 +38,7 @@ class NRI(RelationalModel):
             edge_types=edge_types,
             **options,
         )
-        self.reevaluate, self.forced_frames = reevaluate, self.recipe.forced_frames
+        self.reevaluate, self.forced_frames = reevaluate, self.recipe.training_frames()
 
     @property
     def reevaluate(self) -> bool:

@@ -43,6 +43,13 @@ class Options(TypedDict, total=False):
         rounds: Rounds of message passing in the recurrent decoder. Default: 1. Paper recipe only.
         no_relation_prior: Prior share of edges of type 0. By default none is assumed. Paper recipe
             only.
+        merge_size: Width of the MLP that merges the relation memory's read with its query. Default:
+            ``edge_size``. Paper recipe only.
+        key_strength: Whether the memories learn how sharp a lookup is, which Eq 15 does not.
+            Default: ``False``. Paper recipe only.
+        initial_pool: As for the layers. Default: ``"random_in_training"``. Paper recipe only.
+        forced_frames: True frames that the decoder of ``NRI`` gets in training, before it is fed
+            its own predictions. Default: 10. Paper recipe only.
         decoder: A :class:`~memmods.models.Decoder` in place of the recipe's. The paper recipe also
             takes ``"recurrent"``, its default, or ``"mlp"``.
         objective: An :class:`~memmods.models.Objective` in place of the recipe's.
@@ -66,6 +73,10 @@ class Options(TypedDict, total=False):
     long_range: bool | None
     rounds: int | None
     no_relation_prior: float | None
+    merge_size: int | None
+    key_strength: bool | None
+    initial_pool: str | None
+    forced_frames: int | None
     decoder: str | Decoder | None
     objective: Objective | None
     frame: Frame | None

@@ -101,11 +101,12 @@ class DynamicRelations(RelationSource):
         reverse: EntityLSTM,
         prior_head: nn.Module,
         posterior_head: nn.Module,
+        context_size: int,
     ) -> None:
         super().__init__()
         self.encoder, self.recurrence, self.reverse = encoder, recurrence, reverse
         self.prior_head, self.posterior_head = prior_head, posterior_head
-        self.context_size = reverse.lstm.hidden_size
+        self.context_size = context_size
 
     def causal(self, scene: Scene, state: Any) -> tuple[Prior, Any]:
         edges, present = self._embed(scene)

@@ -19,14 +19,11 @@ class Recipe(ABC):
     Attributes:
         frame_type: The class of coordinate frame that its parts can work in.
         frame_options: The options that only build the frame, and that a given frame overrules.
-        forced_frames: How many true frames the decoder of a static model gets in training before
-            it is fed its own predictions, or ``None`` for all.
     """
 
     name: ClassVar[str]
     frame_type: ClassVar[type] = Frame
     frame_options: ClassVar[tuple[str, ...]] = ()
-    forced_frames: ClassVar[int | None] = None
 
     features: int
     edge_types: int
@@ -49,6 +46,10 @@ class Recipe(ABC):
     def keywords(self) -> dict[str, Any]:
         """Arguments that build this recipe's models again, whatever the defaults become."""
         return {"recipe": self.name, **asdict(self)}
+
+    def training_frames(self) -> int | None:
+        """How many true frames a static model's decoder gets before its own; ``None`` for all."""
+        return None
 
     def check_frame(self, frame: Any) -> None:
         """Refuse a frame of the caller's that contradicts these options."""

@@ -104,6 +104,7 @@ class DefaultRecipe(Recipe):
             reverse=EntityLSTM(self.edge_size, size, reverse=True),
             prior_head=self._head(size, size),
             posterior_head=self._head(2 * size, size),
+            context_size=size,
         )
 
     def build_static_relations(self, frame: RelativeFrame, window: int) -> StaticRelations:

@@ -2,12 +2,12 @@
 
 Where the paper is silent, this follows the public dNRI code. The parts that other recipes share
 stand elsewhere: Eq 4 to 7 in ``graph/encoder.py``, Eq 8 and 9 in ``models/relations.py``, Eq 10 to
-15 in ``ops``, and Eq 18 and 19 in ``graph/messages.py``.
+15 in ``ops``, and Eq 18 and 19 in ``graph/messages.py``. Eq 16 and 20 are in ``decoders``.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import torch
 from einops import rearrange
@@ -19,13 +19,14 @@ from memmods.checks import check_choice, check_count
 from memmods.data.trajectories import spans, take_frames
 from memmods.graph import AbsoluteFrame, Frame, Scene
 from memmods.graph.blocks import EntityLSTM, mlp
-from memmods.graph.edges import incoming_count, incoming_mean
+from memmods.graph.edges import incoming_mean
 from memmods.graph.encoder import EdgeEncoder, Tail
-from memmods.graph.messages import TypedMessages
-from memmods.memory import PerEntityMemory, SharedAddressedMemory
-from memmods.models.decoder import Decoder, Edges, Prediction
+from memmods.memory import SharedAddressedMemory
+from memmods.memory.core import InitialPool
+from memmods.models.decoder import Decoder
 from memmods.models.objective import Loss, Objective, Target, divergence, masked_mean
 from memmods.models.recipes.base import Recipe
+from memmods.models.recipes.paper.decoders import MemoryDecoder, MLPDecoder, RecurrentDecoder
 from memmods.models.relations import (
     DynamicRelations,
     MemoryRelations,
@@ -33,7 +34,6 @@ from memmods.models.relations import (
     StaticRelations,
 )
 from memmods.models.step import Output
-from memmods.ops.recurrence import split_time
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -43,7 +43,6 @@ class PaperRecipe(Recipe):
     """The published architecture and loss, with the sizes of section 4.5."""
 
     name = "paper"
-    forced_frames = 10
 
     hidden_size: int = 256
     edge_size: int = 256
@@ -53,10 +52,18 @@ class PaperRecipe(Recipe):
     decoder: str = "recurrent"
     rounds: int = 1
     no_relation_prior: float | None = None
+    merge_size: int = 0  # the same as edge_size
+    key_strength: bool = False
+    initial_pool: InitialPool = "random_in_training"
+    forced_frames: int = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.rounds = check_count("rounds", self.rounds)
+        self.merge_size = self.merge_size or self.edge_size
+        for name in "rounds", "merge_size", "forced_frames":
+            setattr(self, name, check_count(name, getattr(self, name)))
+        check_choice("key_strength", self.key_strength, [False, True])
+        check_choice("initial_pool", self.initial_pool, get_args(InitialPool))
         check_choice("decoder", self.decoder, ["recurrent", "mlp"])
         if self.decoder == "mlp" and self.rounds > 1:
             raise ValueError("several rounds pass between hidden states; use decoder='recurrent'")
@@ -70,20 +77,16 @@ class PaperRecipe(Recipe):
 
     def build_dynamic_relations(self, frame: Frame, memory: bool) -> RelationSource:
         """Sections 4.1 and 4.2: the prior, and the encoder that adds a reverse LSTM to it."""
-        size, (slots, slot_size) = self.relation_size, self.relation_pool
-        recurrence = (
-            SharedAddressedMemory(
-                self.edge_size, size, slots=slots, slot_size=slot_size, addressing="paper"
-            )
-            if memory
-            else EntityLSTM(self.edge_size, size)
-        )
+        size = self.relation_size
+        recurrence = self._relation_memory() if memory else EntityLSTM(self.edge_size, size)
+        context_size = self.merge_size if memory else size
         return (MemoryRelations if memory else DynamicRelations)(
             encoder=self._encoder(frame.node_size, frame.edge_size),
             recurrence=recurrence,
             reverse=EntityLSTM(self.edge_size, size, reverse=True),
-            prior_head=self._head(size, 2 * size),
-            posterior_head=self._head(2 * size, 2 * size),
+            prior_head=self._head(context_size, 2 * size),
+            posterior_head=self._head(context_size + size, 2 * size),
+            context_size=context_size,
         )
 
     def build_static_relations(self, frame: Frame, window: int) -> StaticRelations:
@@ -93,20 +96,35 @@ class PaperRecipe(Recipe):
 
     def build_decoder(self, frame: Frame, source: RelationSource, memory: bool) -> Decoder:
         """Section 4.3."""
-        if self.decoder == "recurrent":
-            sizes = frame, self.hidden_size, self.edge_types, self.rounds
-            return MemoryDecoder(*sizes, self.entity_pool) if memory else RecurrentDecoder(*sizes)
-        if memory:
-            raise ValueError(
-                "the entity memory needs a recurrent decoder; "
-                "pass decoder='recurrent' or entity_memory=False"
-            )
-        return MLPDecoder(frame, self.hidden_size, self.edge_types)
+        sizes = frame, self.hidden_size, self.edge_types
+        options = self._memory_options(self.entity_pool) if memory else None
+        if self.decoder == "mlp":
+            return MLPDecoder(*sizes, options)
+        if options is None:
+            return RecurrentDecoder(*sizes, self.rounds)
+        return MemoryDecoder(*sizes, self.rounds, options)
 
     def build_objective(self, frame: Frame, source: RelationSource, decoder: Decoder) -> Objective:
         """Section 4.4."""
         sparse = source.learned_prior and self.no_relation_prior is not None
         return PaperELBO(self._fixed_prior() if sparse else None)
+
+    def training_frames(self) -> int:
+        return self.forced_frames
+
+    def _relation_memory(self) -> nn.Module:
+        options, width = self._memory_options(self.relation_pool), self.merge_size
+        memory = SharedAddressedMemory(
+            self.edge_size, self.relation_size, output_size=width, **options
+        )
+        # A layer's own merge MLP is only as wide as its controller.
+        read_and_query = memory.slot_size + self.relation_size
+        memory.merge = mlp(read_and_query, width, width, activation=nn.ELU)
+        return memory
+
+    def _memory_options(self, pool: tuple[int, int]) -> dict[str, Any]:
+        rule = {"addressing": "paper", "key_strength": self.key_strength}
+        return {"slots": pool[0], "slot_size": pool[1], "initial_pool": self.initial_pool, **rule}
 
     def _encoder(self, node_size: int, edge_size: int) -> EdgeEncoder:
         return _xavier(EdgeEncoder(node_size, edge_size, self.edge_size, BatchNormTail))
@@ -174,99 +192,6 @@ class WindowSummary(nn.Module):
         return self.encoder(nodes, None, windows[..., -1, :].any(-1)), state
 
 
-class MessageCell(nn.Module):
-    """Eq 20 as the public dNRI code has it: a GRU whose gates see messages, not its own state.
-
-    The input is ``[messages, everything else]``.
-    """
-
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__()
-        self.input_size, self.hidden_size = input_size, hidden_size
-        self.from_messages = Linear(hidden_size, 3 * hidden_size, bias=False)
-        self.from_input = Linear(input_size - hidden_size, 3 * hidden_size)
-
-    def forward(self, x: Tensor, hidden: Tensor) -> Tensor:
-        messages, x = x.tensor_split([self.hidden_size], -1)
-        reset_m, keep_m, new_m = self.from_messages(messages).chunk(3, -1)
-        reset_x, keep_x, new_x = self.from_input(x).chunk(3, -1)
-        new = torch.addcmul(new_x, (reset_x + reset_m).sigmoid(), new_m).tanh()
-        return torch.addcmul(new, (keep_x + keep_m).sigmoid(), hidden - new)
-
-
-class RecurrentDecoder(Decoder):
-    """Eq 16 to 20 without a memory: messages between hidden states drive a cell."""
-
-    def __init__(self, frame: Frame, size: int, edge_types: int, rounds: int) -> None:
-        super().__init__()
-        self.size, self.rounds = size, rounds
-        self.messages = TypedMessages(size, size, edge_types, torch.tanh_)
-        self.recurrence = self._build_recurrence(size + frame.node_size)
-        self.output = _output_layers(size, size, frame)
-
-    def forward(self, scene: Scene, edges: Edges, state: Any) -> tuple[Prediction, Any]:
-        batch, _, entities, _ = scene.nodes.shape
-        hidden, pools = state or (scene.nodes.new_zeros(batch, 1, entities, self.size), None)
-        senders = incoming_count(edges.weights, scene.edge_mask).unsqueeze(-1)
-        weights = edges.weights / (senders * (edges.weights.shape[-1] - 1))
-        outputs = []
-        for x, weight, mask in split_time([scene.nodes, weights, scene.mask], 1, dim=1):
-            x = torch.cat([self._pass_messages(hidden, weight), x], -1)
-            output, hidden, pools = self._step(x, hidden, pools, mask)
-            outputs.append(output)
-        return Prediction(self.output(torch.cat(outputs, 1)).unsqueeze(-2)), (hidden, pools)
-
-    def _build_recurrence(self, input_size: int) -> nn.Module:
-        return MessageCell(input_size, self.size)
-
-    def _step(self, x: Tensor, hidden: Tensor, pools: Any, mask: Tensor | None) -> tuple[Any, ...]:
-        new = self.recurrence(x, hidden)
-        return new, new if mask is None else new.where(mask.unsqueeze(-1), hidden), None
-
-    def _pass_messages(self, hidden: Tensor, weights: Tensor) -> Tensor:
-        messages = self.messages(hidden, weights)
-        for _ in range(1, self.rounds):
-            messages = self.messages(hidden + messages, weights)
-        return messages
-
-
-class MemoryDecoder(RecurrentDecoder):
-    """Eq 16 to 20: the cell controls EntMem, whose ``pool`` is ``(slots, slot_size)``."""
-
-    def __init__(
-        self, frame: Frame, size: int, edge_types: int, rounds: int, pool: tuple[int, int]
-    ) -> None:
-        self.slots, self.slot_size = pool
-        super().__init__(frame, size, edge_types, rounds)
-
-    def _build_recurrence(self, input_size: int) -> nn.Module:
-        return PerEntityMemory(
-            input_size,
-            self.size,
-            slots=self.slots,
-            slot_size=self.slot_size,
-            controller=MessageCell(input_size + self.slot_size, self.size),
-            addressing="paper",
-        )
-
-    def _step(self, x: Tensor, hidden: Tensor, pools: Any, mask: Tensor | None) -> tuple[Any, ...]:
-        output, pools = self.recurrence(x, pools, mask)
-        return output, pools.hidden.unsqueeze(1), pools
-
-
-class MLPDecoder(Decoder):
-    """dNRI's decoder for particles: it sees the present frame alone, and sums its messages."""
-
-    def __init__(self, frame: Frame, size: int, edge_types: int) -> None:
-        super().__init__()
-        self.messages = TypedMessages(frame.node_size, size, edge_types, torch.relu_)
-        self.output = _output_layers(frame.node_size + size, size, frame)
-
-    def forward(self, scene: Scene, edges: Edges, state: None) -> tuple[Prediction, None]:
-        messages = self.messages(scene.nodes, edges.weights)
-        return Prediction(self.output(torch.cat([scene.nodes, messages], -1)).unsqueeze(-2)), None
-
-
 class PaperELBO(Objective):
     """Eq 1 with a Gaussian of fixed variance (Eq 17), averaged as in the public dNRI code.
 
@@ -293,10 +218,6 @@ class PaperELBO(Objective):
             drift = divergence((mean + 1e-16).log(), self.marginal.log())
             kl = (kl + masked_mean(drift, None if present is None else present.any(-1))) / 2
         return Loss(nll + kl, nll, kl)
-
-
-def _output_layers(input_size: int, size: int, frame: Frame) -> nn.Sequential:
-    return mlp(input_size, size, size, frame.change_size, activation=nn.ReLU)
 
 
 def _elu() -> nn.Module:
