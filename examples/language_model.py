@@ -9,7 +9,9 @@ complete "Alice lives in" for each of the names.
 
 import random
 import time
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from _memory_tasks import arguments, count, count_parameters, optimise
@@ -22,6 +24,8 @@ from transformers import AutoTokenizer, GPT2LMHeadModel
 from memmods.adapter import MemoryAdapter
 
 PRETRAINED, FACTS = "distilbert/distilgpt2", 16
+FACT_TOKENS, WHOLE = 5, 100  # the second is a margin that crops nothing
+ORDINARY, PADDING = -1, -2  # in place of an answer
 NAMES = """Alice Bob Carol David Emma Frank Grace Henry Jack Kate Leo Mary Nick Oliver Paul Rose Sam
 Tom Victor Walter Anna Ben Chris Daniel Eric Fred George Helen Ian Jane Kevin Laura Mark Nancy Oscar
 Peter Rachel Sarah Tim Adam Brian Claire Diana Edward Gary Harry Julia Lucy""".split()  # noqa: SIM905
@@ -52,10 +56,10 @@ class Text:
     def encode(self, text: str) -> Tensor:
         return torch.tensor(self.tokenizer.encode(" " + text))
 
-    def window(self, name: str, city: str) -> Tensor:
-        """A fact between two ordinary sentences."""
-        before, after = random.choices(self.sentences, k=2)
-        return self.encode(f"{before} {name} lives in {city}. {after}")
+    def window(self, name: str, city: str) -> tuple[Tensor, int]:
+        """A fact between two ordinary sentences, and where it starts."""
+        before, after = map(self.encode, random.choices(self.sentences, k=2))
+        return torch.cat([before, self.encode(f"{name} lives in {city}."), after]), len(before)
 
     def question(self, name: str) -> Tensor:
         return self.encode(f"{random.choice(self.sentences)} {name} lives in")
@@ -72,52 +76,75 @@ def read(model: torch.nn.Module, rows: list[Tensor], cache=None):
     return model.transformer(**batch, position_ids=positions, cache=cache)
 
 
+class Window(NamedTuple):
+    """Tokens, and their hidden states. The model is frozen, so these are computed once."""
+
+    ids: Tensor
+    hidden: Tensor
+    start: int  # of the fact or question
+
+    def cropped(self, margin: int) -> tuple[Tensor, Tensor]:
+        kept = slice(max(self.start - margin, 0), self.start + FACT_TOKENS + margin)
+        return self.ids[kept], self.hidden[kept]
+
+
 @torch.no_grad()
-def encoded(frozen: GPT2LMHeadModel, rows: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """Each window's tokens and hidden states. The model is frozen, so once is enough."""
-    return [(row, frozen.transformer(row[None]).last_hidden_state[0]) for row in rows]
-
-
 def training_windows(frozen: GPT2LMHeadModel, text: Text, each: int) -> dict[str, tuple]:
     """For each name, some facts with their cities' tokens, and some questions."""
+
+    def encoded(ids: Tensor, start: int) -> Window:
+        return Window(ids, frozen.transformer(ids[None]).last_hidden_state[0], start)
+
     windows = {}
     for name in NAMES:
         cities = random.sample(CITIES, each)
-        facts = encoded(frozen, [text.window(name, city) for city in cities])
-        questions = encoded(frozen, [text.question(name) for _ in range(-(-each // 2))])
-        windows[name] = list(zip(facts, map(text.encode, cities), strict=True)), questions
+        facts = [(encoded(*text.window(name, city)), int(text.encode(city))) for city in cities]
+        questions = [text.question(name) for _ in range(-(-each // 2))]
+        windows[name] = facts, [encoded(ids, len(ids) - 3) for ids in questions]
     return windows
+
+
+def document(windows: dict[str, tuple], facts: int, margin: int) -> list[Tensor]:
+    """Tokens, hidden states and answers: some facts, and then a question about each."""
+    told = {name: random.choice(windows[name][0]) for name in random.sample(NAMES, facts)}
+    parts = [(*window.cropped(margin), ORDINARY) for window, _ in told.values()]
+    for name in random.sample([*told], facts):
+        parts.append(
+            (*random.choice(windows[name][1]).cropped(random.randint(1, 3)), told[name][1])
+        )
+    parts = [(ids, x, torch.tensor([ORDINARY] * (len(ids) - 1) + [end])) for ids, x, end in parts]
+    return [torch.cat(column) for column in zip(*parts, strict=True)]
 
 
 def train(model: MemoryGPT2, windows: dict[str, tuple], steps: int, batch: int) -> None:
     """Learn the answers, while keeping the other tokens' hidden states near the frozen ones."""
+    embed, adapter = model.transformer.wte, model.adapter
 
-    def document() -> tuple[Tensor, Tensor, Tensor]:
-        names = random.sample(NAMES, random.randint(2, FACTS))
-        facts = {name: random.choice(windows[name][0]) for name in names}
-        parts = [(*fact, -1) for fact, _ in facts.values()]
-        for name in random.sample(names, min(len(names), 6)):
-            parts.append((*random.choice(windows[name][1]), int(facts[name][1])))
-        answers = [torch.tensor([-1] * (len(ids) - 1) + [city]) for ids, _, city in parts]
-        return (
-            torch.cat([p[0] for p in parts]),
-            torch.cat([p[1] for p in parts]),
-            torch.cat(answers),
+    def loss(facts: int, margin: int, reward: float) -> Tensor:
+        documents = [document(windows, facts, margin) for _ in range(batch * FACTS // facts)]
+        ids, hidden, answers = (
+            pad_sequence(column, batch_first=True, padding_value=padding)
+            for column, padding in zip(zip(*documents, strict=True), (0, 0, PADDING), strict=True)
         )
+        adapted, state = adapter(embed(ids), hidden, mask=answers != PADDING)
+        drift, asked = (adapted - hidden).square().mean(-1)[answers == ORDINARY], answers >= 0
+        # An evicted fact gives no gradient, so a reward for free slots teaches the gate to choose.
+        free = state.free.clamp(max=0.4).mean() - state.free.amin(-1).mean()
+        error = cross_entropy(model.lm_head(adapted[asked]), answers[asked])
+        return error + drift.mean() - reward * free
 
-    def loss() -> Tensor:
-        ids, hidden, answers = zip(*(document() for _ in range(batch)), strict=True)
-        ids, hidden = (pad_sequence(x, batch_first=True) for x in (ids, hidden))
-        answers = pad_sequence(answers, batch_first=True, padding_value=-2)
-        adapted, _ = model.adapter(model.transformer.wte(ids), hidden)
-        drift = (adapted - hidden)[answers == -1].square().mean()
-        asked = answers >= 0
-        return cross_entropy(model.lm_head(adapted[asked]), answers[asked]) + 10 * drift
-
-    optimiser = torch.optim.Adam(model.adapter.parameters(), 1e-3, fused=True)
-    optimise(optimiser, loss, steps - steps // 4)
-    optimiser.param_groups[0]["lr"] /= 5
-    optimise(optimiser, loss, steps // 4)
+    sample = [document(windows, FACTS, WHOLE) for _ in range(8)]
+    ids, hidden, _ = map(torch.cat, zip(*sample, strict=True))
+    adapter.calibrate(embed(ids), hidden)
+    optimiser = torch.optim.Adam(adapter.parameters(), fused=True)
+    for rate, *lesson in [  # from a few bare facts to whole documents
+        (3e-3, max(FACTS // 4, 1), 0, 0),
+        (3e-3, FACTS, 4, 0.3),
+        (2e-3, FACTS, 12, 0.3),
+        (5e-4, FACTS, WHOLE, 0.3),
+    ]:
+        optimiser.param_groups[0]["lr"] = rate
+        optimise(optimiser, partial(loss, *lesson), steps // 4)
 
 
 @torch.no_grad()
@@ -127,7 +154,7 @@ def recall(model: MemoryGPT2, text: Text, documents: int, gap: int) -> dict[str,
         list(zip(random.sample(NAMES, FACTS), random.choices(CITIES, k=FACTS), strict=True))
         for _ in range(documents)
     ]
-    windows = [[text.window(*fact) for fact in turn] for turn in zip(*told, strict=True)]
+    windows = [[text.window(*fact)[0] for fact in turn] for turn in zip(*told, strict=True)]
     filler = [text.encode(" ".join(random.choices(text.sentences, k=gap)))[:gap] for _ in told]
     cache = None
     for rows in [*windows, *zip(*(row.split(128) for row in filler), strict=True)]:
@@ -157,7 +184,7 @@ def main(argv: list[str] | None = None) -> list[dict]:
     parser.add_argument("--gap", type=count, default=1024, help="tokens after the last fact")
     parser.add_argument("--data-seed", type=int, default=2000, help="of the test documents")
     parser.add_argument("--out", type=Path, default=Path("runs/language_model"))
-    parser.set_defaults(steps=600, batch=8, test=20)
+    parser.set_defaults(steps=480, batch=3, test=20)
     options, rows = parser.parse_args(argv), []
     tokenizer, frozen = (x.from_pretrained(PRETRAINED) for x in (AutoTokenizer, GPT2LMHeadModel))
     torch.manual_seed(1000), random.seed(1000)

@@ -3,7 +3,7 @@
 from memmods import data
 from memmods.memory import MemoryState, MemoryTrace, PerEntityMemory, SharedAddressedMemory
 from memmods.models import DNRI, NRI, MemDNRI
-from memmods.training import evaluate, fit, load, save
+from memmods.training import evaluate, fit, influence, load, save
 
 __all__ = [
     "DNRI",
@@ -16,6 +16,7 @@ __all__ = [
     "data",
     "evaluate",
     "fit",
+    "influence",
     "load",
     "save",
 ]

@@ -9,6 +9,7 @@ from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 
 from memmods.memory import MemoryState, PerEntityMemory
 from memmods.memory.pretrained import StartsItself
+from memmods.ops import PriorityAddressing
 
 
 class MemoryAdapter(StartsItself):
@@ -21,10 +22,13 @@ class MemoryAdapter(StartsItself):
 
     Args:
         model: A decoder-only model, such as a ``GPT2LMHeadModel``.
-        hidden_size: Width of the memory's output MLP.
+        hidden_size: Width of the memory's input, and of its output MLP.
         options: For :class:`~memmods.PerEntityMemory`. By default it has 128 slots of 64, and
             chunks of 32.
     """
+
+    centre: Tensor
+    scale: Tensor
 
     def __init__(self, model: Any, hidden_size: int = 128, **options: Any) -> None:
         super().__init__()
@@ -32,17 +36,46 @@ class MemoryAdapter(StartsItself):
             raise ValueError("expected a batch-first memory with one direction; drop those options")
         embeddings, width = model.get_input_embeddings(), model.config.hidden_size
         options = {"slots": 128, "slot_size": 64, "chunk_size": 32} | options
-        self.memory = PerEntityMemory(
-            embeddings.embedding_dim + width, hidden_size, output_size=width, **options
-        ).to(embeddings.weight)
+        features = embeddings.embedding_dim + width
+        self.register_buffer("centre", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+        self.narrow = nn.Linear(features, hidden_size, bias=False)
+        self.memory = PerEntityMemory(hidden_size, hidden_size, output_size=width, **options)
+        self.to(embeddings.weight)
         self.reset_parameters()
         model.base_model.register_forward_hook(self._after_model, with_kwargs=True)
 
+    @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Silence the output."""
+        """Silence the output, and start the memory as suits text."""
+        self.centre.zero_()
+        self.scale.fill_(1)
+        # Layer norm follows, so large weights only learn slowly, as so many inputs must.
+        self.narrow.weight.normal_(std=10 * self.narrow.in_features**-0.5)
+        memory, rule = self.memory, self.memory.addressing
+        if type(rule) is PriorityAddressing and memory.convolution is not None:
+            taps, bias = (
+                rule.split(x, memory.slot_size, memory.read_heads)
+                for x in (memory.convolution.taps, memory.heads.bias)
+            )
+            taps["read_key"][:-1] = taps["write_key"][:-1, :1]  # ask by a phrase, not by a token
+            bias["gate"].fill_(-2)  # most tokens are not worth a slot
         for core in self.memory, *self.memory.stack:
             for weight in core.merge[-1].parameters():
                 nn.init.zeros_(weight)
+
+    @torch.no_grad()
+    def calibrate(self, embedded: Tensor, hidden: Tensor) -> None:
+        """Standardise the memory's input on some ordinary text, before training.
+
+        All tokens share a large part of their vectors, which otherwise makes all keys alike, and
+        learning slow to start. The inputs are (..., width), without padding.
+        """
+        rows = _features(embedded, hidden).flatten(0, -2).float()
+        if len(rows) < 2:
+            raise ValueError(f"expected at least 2 tokens, got {len(rows)}; pass a few thousand")
+        self.centre.copy_(rows.mean(0))
+        self.scale.copy_(rows.std(0).clamp(min=0.05))
 
     def forward(
         self,
@@ -52,9 +85,8 @@ class MemoryAdapter(StartsItself):
         mask: Tensor | None = None,
     ) -> tuple[Tensor, MemoryState]:
         """The new hidden states and the memory's state. Inputs are (batch, tokens, width)."""
-        # A few features of a hidden state are hundreds of times larger than the rest.
-        x = [nn.functional.layer_norm(part, part.shape[-1:]) for part in (embedded, hidden.asinh())]
-        recalled, state = self.memory(torch.cat(x, -1), state, mask)
+        x = self.narrow((_features(embedded, hidden) - self.centre) / self.scale)
+        recalled, state = self.memory(_normalised(x), state, mask)
         return hidden + recalled, state
 
     @staticmethod
@@ -87,6 +119,15 @@ class MemoryAdapter(StartsItself):
             return hidden, *output[1:]
         output.last_hidden_state = hidden
         return output
+
+
+def _features(embedded: Tensor, hidden: Tensor) -> Tensor:
+    # A few features of a hidden state are hundreds of times larger than the rest.
+    return torch.cat([_normalised(embedded), _normalised(hidden.asinh())], -1)
+
+
+def _normalised(x: Tensor) -> Tensor:
+    return nn.functional.layer_norm(x, x.shape[-1:])
 
 
 class _MemoryLayer(DynamicLayer):

@@ -4,6 +4,7 @@ from memmods.data.amc import read_amc
 from memmods.data.asf import Skeleton, read_asf
 from memmods.data.bodies import charges, springs
 from memmods.data.datasets import basketball, eth_ucy, ind
+from memmods.data.followers import followers
 from memmods.data.layout import FeatureLayout
 from memmods.data.mocap import cmu, cmu_skeleton, download_cmu
 from memmods.data.own_tracks import read_tracks
@@ -24,6 +25,7 @@ __all__ = [
     "cmu_skeleton",
     "download_cmu",
     "eth_ucy",
+    "followers",
     "ind",
     "particles",
     "read_amc",

@@ -9,6 +9,7 @@ from memmods.training.evaluation import (
     score_relations,
 )
 from memmods.training.files import load, save
+from memmods.training.influence import Influence, influence
 from memmods.training.loop import fit
 from memmods.training.policies import DefaultPolicy, Defaults, PaperPolicy, Policy, Schedule
 from memmods.training.run import History
@@ -18,6 +19,7 @@ __all__ = [
     "Defaults",
     "Errors",
     "History",
+    "Influence",
     "PaperPolicy",
     "Policy",
     "RelationScores",
@@ -25,6 +27,7 @@ __all__ = [
     "evaluate",
     "evaluate_arrivals",
     "fit",
+    "influence",
     "load",
     "local_device",
     "save",

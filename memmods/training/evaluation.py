@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from memmods.checks import check_count
-from memmods.data import Trajectories
+from memmods.data import FeatureLayout, Trajectories
 from memmods.models import RelationalModel
 from memmods.models.inputs import for_device
 from memmods.training.batches import pieces, trim
@@ -62,22 +62,14 @@ def evaluate(
         whole_tracks: Score only entities present in all these frames, as is the custom for ETH-UCY.
             Otherwise score each from the last frame seen for as long as it stays.
     """
-    if check_count("seen", seen) + check_count("steps", steps) > data.x.shape[1]:
-        raise ValueError(
-            f"expected seen and steps to cover at most {data.x.shape[1]} frames, "
-            f"got {seen} and {steps}; cut longer windows or forecast fewer steps"
-        )
+    check_span(data, seen, steps)
     sums = ErrorSums(model, data, units, steps)
     for piece in pieces(data):
         x, mask = piece.x[:, : seen + steps], piece.mask[:, : seen + steps]
         if isinstance(model, RelationalModel):
             x, mask = to_model(model, x, mask)
-            forecast = model.forecast(x[:, :seen], steps, mask[:, :seen]).trajectory
-        else:
-            wanted = "layout" in inspect.signature(model).parameters
-            layout = {"layout": data.layout} if wanted else {}
-            forecast = model(x[:, :seen], steps, mask[:, :seen], **layout)
-        scored = mask[:, seen - 1 :].cummin(1).values[:, 1:]
+        forecast = forecast_by(model, x[:, :seen], steps, mask[:, :seen], data.layout)
+        scored = staying(mask, seen)
         if whole_tracks:
             scored = scored & mask.all(1, keepdim=True)
         sums.add(forecast, x[:, seen:], scored, torch.arange(steps, device="cpu")[:, None])
@@ -109,6 +101,43 @@ def evaluate_arrivals(
     return sums.errors()
 
 
+def check_span(data: Trajectories, seen: int, steps: int) -> None:
+    """Refuse a forecast that runs past the end of the scenes."""
+    if check_count("seen", seen) + check_count("steps", steps) > data.x.shape[1]:
+        raise ValueError(
+            f"expected seen and steps to cover at most {data.x.shape[1]} frames, "
+            f"got {seen} and {steps}; cut longer windows or forecast fewer steps"
+        )
+
+
+def forecast_by(
+    model: Forecaster, x: Tensor, steps: int, mask: Tensor, layout: FeatureLayout
+) -> Tensor:
+    """The trajectory that a model or a function forecasts."""
+    if isinstance(model, RelationalModel):
+        return model.forecast(for_device(x, model.device), steps, mask.to(model.device)).trajectory
+    wanted = "layout" in inspect.signature(model).parameters
+    forecast = model(x, steps, mask, **({"layout": layout} if wanted else {}))
+    if forecast.shape != (shape := (len(x), steps, *x.shape[2:])):
+        raise ValueError(
+            f"expected a forecast of shape {shape}, got {tuple(forecast.shape)}; "
+            "return every step and feature of every entity"
+        )
+    return forecast
+
+
+def staying(mask: Tensor, seen: int) -> Tensor:
+    """For each frame after those seen, the entities that have been present since the last one."""
+    return mask[:, seen - 1 :].cummin(1).values[:, 1:]
+
+
+def layout_for(model: Forecaster, data: Trajectories) -> FeatureLayout:
+    """The data's layout, unless only the model's was stated."""
+    if isinstance(model, RelationalModel) and model.frame.layout.stated > data.layout.stated:
+        return model.frame.layout
+    return data.layout
+
+
 def to_model(model: RelationalModel, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """A batch on the model's device, without the padding that it does not need."""
     if not model.fixed_entities:
@@ -122,9 +151,7 @@ class ErrorSums:
     def __init__(
         self, model: Forecaster, data: Trajectories, units: Trajectories | Tensor | None, steps: int
     ) -> None:
-        self.layout = data.layout
-        if isinstance(model, RelationalModel) and model.frame.layout.stated > data.layout.stated:
-            self.layout = model.frame.layout
+        self.layout = layout_for(model, data)
         if units is None:
             units = self.layout.range(data.x[data.mask].cpu())[1]
         elif isinstance(units, Trajectories):
@@ -134,11 +161,6 @@ class ErrorSums:
 
     def add(self, forecast: Tensor, truth: Tensor, scored: Tensor, step: Tensor) -> None:
         """Count the ``scored`` entities, each at its forecast ``step``, from 0."""
-        if forecast.shape != truth.shape:
-            raise ValueError(
-                f"expected a forecast of shape {tuple(truth.shape)}, got {tuple(forecast.shape)}; "
-                "return every step and feature of every entity"
-            )
         scored = scored.cpu()
         errors, step = (forecast.cpu() - truth.cpu())[scored], step.cpu().expand_as(scored)[scored]
         errors = errors.double().nan_to_num(torch.inf, torch.inf, -torch.inf)
