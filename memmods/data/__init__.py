@@ -9,7 +9,7 @@ from memmods.data.layout import FeatureLayout
 from memmods.data.mocap import cmu, cmu_skeleton, download_cmu
 from memmods.data.own_tracks import read_tracks
 from memmods.data.pushes import particles
-from memmods.data.reunions import reunions
+from memmods.data.reunions import precedents, reunions
 from memmods.data.tracks import Tracks
 from memmods.data.trajectories import Splits, Trajectories
 
@@ -28,6 +28,7 @@ __all__ = [
     "followers",
     "ind",
     "particles",
+    "precedents",
     "read_amc",
     "read_asf",
     "read_tracks",

@@ -1,4 +1,4 @@
-"""A simulator in which the long past decides the future."""
+"""Simulators in which the long past decides the future."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ FRAMES = 155
 TURN = np.pi / 125  # the trap's angular frequency: partners cross every 125 frames
 STRENGTH = 0.012
 ORBIT = 5.0
+LEAVES, ARRIVES = 40, 45
 
 
 def reunions(scenes: int, seed: int = 0) -> Trajectories:
@@ -24,8 +25,30 @@ def reunions(scenes: int, seed: int = 0) -> Trajectories:
     Trajectories(scenes=8, time=155, entities=4, features=4)
     """
     random = np.random.default_rng(seed)
-    pairs = (scenes, 2)
-    repels = random.random(pairs) < 0.5
+    x, labels = _swing(random.random((scenes, 2)) < 0.5, random)
+    return Trajectories(x, relations=labels, velocities=True)
+
+
+def precedents(scenes: int, seed: int = 0) -> Trajectories:
+    """One pair meets and leaves, and 100 frames later another pair does as it did.
+
+    These are :func:`reunions` with one coin for both pairs. The first pair is present for the first
+    40 frames, and the second from frame 45, once its own first meeting is over. So no entity, and
+    no edge, both sees the precedent and needs it.
+
+    >>> precedents(8).mask[0, [0, 42, 154]].int().tolist()
+    [[1, 1, 0, 0], [0, 0, 0, 0], [0, 0, 1, 1]]
+    """
+    random = np.random.default_rng(seed)
+    x, labels = _swing(np.repeat(random.random((scenes, 1)) < 0.5, 2, 1), random)
+    x[:, LEAVES:, :2] = x[:, :ARRIVES, 2:] = np.nan
+    labels[:, LEAVES:, :2] = labels[:, :ARRIVES, 2:] = 0
+    return Trajectories(x, relations=labels, velocities=True)
+
+
+def _swing(repels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Frames and labels, given ``(scenes, 2)`` flags for the pairs that repel."""
+    scenes, pairs = len(repels), repels.shape
     # Points of the plane are complex numbers. A pair is a centre and a separation.
     heading = np.exp(2j * np.pi * random.random(pairs))
     centre = ORBIT * np.exp(2j * np.pi * random.random((scenes, 1))) * np.array([1, -1])
@@ -47,4 +70,4 @@ def reunions(scenes: int, seed: int = 0) -> Trajectories:
         x[:, frame] = np.stack(parts, -1).reshape(scenes, 4, 4)
         kind = (overlap > 0) * (1 + repels[..., None])
         labels[:, frame, [1, 0, 3, 2], [0, 1, 2, 3]] = kind.reshape(scenes, 4)
-    return Trajectories(x, relations=labels, velocities=True)
+    return x, labels

@@ -85,6 +85,11 @@ class RelationalModel(nn.Module):
         return self.frame.centre.device
 
     @property
+    def long_range(self) -> bool:
+        """Whether every pair is taken to interact, as was stated or as the training data showed."""
+        return self.recipe.has_long_range(self)
+
+    @property
     def direct(self) -> bool:
         """Whether forecasts follow the default recipe's outlook rather than its single steps.
 
@@ -115,7 +120,7 @@ class RelationalModel(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, x: Trajectories | Array, mask: Array | None = None) -> None:
-        """Set the normalisation from training data.
+        """Set the normalisation from training data, and the first time also :attr:`long_range`.
 
         :func:`memmods.fit` calls this. In a loop of your own, each batch does it until the
         optimiser has taken three steps, so that no check of shapes beforehand leaves a trace.
@@ -139,6 +144,8 @@ class RelationalModel(nn.Module):
                 self.frame.cpu().calibrate(x, mask)  # in float64, which not every device has
         finally:
             self.frame.to(device)
+        if not self.calibrated:
+            self.recipe.adapt(self, self.frame.layout.positions(x), mask)
         self.calibrated = True
 
     def forward(self, x: Array, mask: Array | None = None) -> Loss:

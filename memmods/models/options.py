@@ -38,8 +38,13 @@ class Options(TypedDict, total=False):
         horizon: Frames that the outlook forecasts at once. Default: 25. Default recipe only.
         outlook_loss: What the outlook is trained to make small: the ``"squared"`` error, or the
             ``"distance"``, if you score displacement errors. Default recipe only.
+        outlook_gradient: The share of the outlook's gradient that trains the edges' recurrent
+            states, and so the relation memory. Default: 0.1. Default recipe only.
         long_range: Whether every pair always interacts, and near pairs far more strongly than
-            distant ones, as charges and masses do. Type 0 is then never used. Default recipe only.
+            distant ones, as charges and masses do. By default the training data decides. Default
+            recipe only.
+        addressing: The memories' rule, ``"priority"`` or ``"allocating"``. Default: ``"priority"``.
+            Default recipe only.
         rounds: Rounds of message passing in the recurrent decoder. Default: 1. Paper recipe only.
         no_relation_prior: Prior share of edges of type 0. By default none is assumed. Paper recipe
             only.
@@ -70,7 +75,9 @@ class Options(TypedDict, total=False):
     stride: int | None
     horizon: int | None
     outlook_loss: str | None
+    outlook_gradient: float | None
     long_range: bool | None
+    addressing: str | None
     rounds: int | None
     no_relation_prior: float | None
     merge_size: int | None

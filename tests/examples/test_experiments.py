@@ -119,7 +119,7 @@ def test_traffic_in_the_layout_of_ind(run, tmp_path):
     assert rows["constant velocity"][""]["FDE"] < 1e-3 and rows["MemDNRI"]["seed 0"]["FDE"] < 0.5
 
 
-@pytest.mark.parametrize("system", ["charges", "reunions"])
+@pytest.mark.parametrize("system", ["charges", "precedents"])
 def test_physics(run, monkeypatch, system):
     simulate = getattr(data, system)
     monkeypatch.setattr(data, system, lambda scenes, seed: simulate(6, seed=seed))

@@ -10,9 +10,10 @@ from torch.testing import assert_close
 def test_distilgpt2_trains_is_saved_and_answers_through_generate(tmp_path, monkeypatch):
     monkeypatch.setattr(language_model, "FACTS", 2)
     monkeypatch.setattr(language_model, "NAMES", language_model.NAMES[:3])
-    sizes = "--seeds 0 --steps 4 --batch 1 --test 2 --sentences 3 --windows 1 --gap 4"
+    monkeypatch.setattr(language_model, "CITIES", ["Oslo"])  # which the frozen model never says
+    sizes = "--seeds 0 --steps 24 --batch 1 --test 2 --sentences 3 --windows 1 --gap 4"
     (row,) = language_model.main([*sizes.split(), "--out", str(tmp_path)])
-    assert row["added loss"] != 0 and {row["greedy"], row["2 beams"]} <= {0, 0.25, 0.5, 0.75, 1}
+    assert row["added loss"] != 0 and row["greedy"] == row["2 beams"] == 1
 
 
 @pytest.mark.parametrize("kind", ["memory", "gru"])

@@ -78,7 +78,7 @@ def test_under_long_range_every_pair_is_related(kind, posterior):
     assert torch.equal(unrelated, torch.eye(3).double().expand_as(unrelated))
 
 
-def loss_of(model, error, noise=None):
+def loss_of(model, error, noise=0):
     """The loss of a step and an outlook of one frame that both miss a velocity by ``error``."""
     scene, _ = model.frame.observe(torch.zeros(1, 1, 2, model.features), None, None)
     change, logits = torch.zeros(1, 1, 2, 1, model.features), torch.zeros(1, 1, 2, 1, 2)
@@ -98,7 +98,7 @@ def test_the_step_likelihood_is_gaussian_or_students(long_range):
         if long_range:
             noise, law = torch.full((1, 1, 2, 1), log_variance), StudentT(3, 0, scale)
         else:
-            noise, law = None, Normal(0, scale)
+            noise, law = 0, Normal(0, scale)
             model.elbo.step_noise.data.fill_(log_variance / LOG_VARIANCE_SCALE)
         ours.append(loss_of(model, error, noise)[0].nll)
         theirs.append(-law.log_prob(torch.tensor(error)))
@@ -120,19 +120,22 @@ def test_samples_of_the_outlook_spread_as_its_errors_did(outlook_loss, features)
     assert drawn.square().sum(-1).mean().sqrt() == pytest.approx(0.5, rel=0.03)
 
 
-def test_the_outlook_does_not_train_the_relations():
-    model, x = stirred(MemDNRI(4, **SMALL, **POOLS)), walks()
-    gradients = []
-    for log_variance in (0.0, -0.3):
-        model.zero_grad()
-        model.elbo.outlook_noise.data.fill_(log_variance)
+def test_the_relations_get_the_stated_share_of_the_outlooks_gradient():
+    trained, x, gradients = stirred(MemDNRI(4, **SMALL, **POOLS)), walks(), {}
+    for share, log_variance in product([0, 0.25, 1], [0.0, -0.3]):
+        model = MemDNRI(4, outlook_gradient=share, **SMALL, **POOLS).double().eval()
+        model.load_state_dict(trained.state_dict())
+        model.elbo.outlook_noise.data.fill_(log_variance)  # this changes the outlook's loss alone
         model(x).loss.backward()
-        parts = model.source, model.decoder.outlook
-        gradients.append([torch.cat([p.grad.flatten() for p in m.parameters()]) for m in parts])
-    assert [torch.equal(*pair) for pair in zip(*gradients, strict=True)] == [True, False]
+        gradients.setdefault(share, []).append(model.source.recurrence.heads.weight.grad)
+    none, quarter, whole = (second - first for first, second in gradients.values())
+    assert not none.any() and whole.abs().max() > 1e-4
+    assert_close(quarter, whole / 4)
 
 
-@pytest.mark.parametrize("option", [{"outlook_loss": "mse"}, {"long_range": "no"}])
+@pytest.mark.parametrize(
+    "option", [{"outlook_loss": "mse"}, {"long_range": "no"}, {"addressing": "paper"}]
+)
 def test_a_bad_choice_is_named(option):
     with pytest.raises(ValueError, match=f"{next(iter(option))} to be one of"):
         DNRI(4, **option)
@@ -147,3 +150,9 @@ def test_the_masked_lstm_skips_absent_frames(reverse):
         assert_close(y[:, present, entity, None], alone)
         assert_close(hidden[entity], last[0])
     assert not y[~mask].any()
+
+
+@pytest.mark.parametrize("share", [-0.1, 2, float("nan"), "all"])
+def test_a_bad_share_of_the_gradient_is_named(share):
+    with pytest.raises(ValueError, match="outlook_gradient to be a share"):
+        DNRI(4, outlook_gradient=share)

@@ -104,9 +104,9 @@ def mlp_means(decoder, x, z):
     pools, means = [EntMem(decoder.memory) for _ in ENTITIES], []
     for frame, relations in zip(x, z, strict=True):
         m = messages(decoder, relu, frame, relations)
-        queries = [relu(affine(decoder.output[0], frame[j], m[j])) for j in ENTITIES]
+        queries = [relu(affine(decoder.query[0], frame[j], m[j])) for j in ENTITIES]
         assert max(query.square().mean() for query in queries) < 16  # so none is scaled down
-        out = [network(decoder.output[2:], relu, pools[j].access(queries[j])) for j in ENTITIES]
+        out = [network(decoder.output, relu, pools[j].access(queries[j])) for j in ENTITIES]
         means.append(frame + torch.stack(out))
     return torch.stack(means)
 

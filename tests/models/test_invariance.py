@@ -31,6 +31,9 @@ def arcs(scenes=12, time=20):
 def without_sampling(model):
     model = copy.deepcopy(model)
     model.elbo.relation_weights = lambda posterior: posterior.softmax(-1)
+    for module in model.modules():
+        if hasattr(module, "initial_pool"):
+            module.initial_pool = "fixed"
     return model
 
 
@@ -258,7 +261,8 @@ def test_a_hook_on_any_layer_is_called_in_training_and_in_a_forecast(kind, absen
         module.register_forward_hook(lambda module, *_: called.add(module))
     assert_close(model.forecast(x, 3), before, rtol=1e-3, atol=1e-3)
     skipped = [name for module, name in layers.items() if module not in called]
-    assert [name for name in skipped if "reverse" not in name and "posterior" not in name] == []
+    training_only = "reverse", "posterior", "elbo"
+    assert [name for name in skipped if not any(part in name for part in training_only)] == []
     called.clear()
     model(x)
     assert called == set(layers)

@@ -143,8 +143,11 @@ def test_a_trace_holds_the_weights_that_the_relation_memory_used(kind):
     before, after = seen
     assert_close(trace.read[:, 6][present[:, 6]], after.read_weights[present[:, 6]])
     rule, memory = model.source.recurrence.addressing, model.source.recurrence
-    heads = rule.split(memory.heads(after.hidden), memory.slot_size, 1)
-    by_slot = trace.write[:, 6].mT  # Eq 12 and 13
+    by_slot = trace.write[:, 6].mT
+    if kind == "memdnri":  # a write replaces a whole slot
+        assert by_slot.any() and torch.equal(by_slot.any(-1), (after.pool != before.pool).any(-1))
+        return
+    heads = rule.split(memory.heads(after.hidden), memory.slot_size, 1)  # Eq 12 and 13
     erased, added = by_slot @ heads["erase"].sigmoid(), by_slot @ heads["add"]
     assert_close(after.pool, before.pool * (1 - erased) + added)
 

@@ -71,7 +71,9 @@ def test_rows_padding_and_order_do_not_matter(kind, direct):
 def test_every_weight_can_learn(kind):
     model = stirred(KINDS[kind]()).train()
     model(walks(batch=8)).loss.backward()
-    assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
+    idle = [name for name, weight in model.named_parameters() if not weight.grad.any()]
+    long_range_only = () if model.long_range else ("log_size", "noise")
+    assert [name for name in idle if name.split(".")[-2] not in long_range_only] == []
 
 
 @every_kind
@@ -172,7 +174,7 @@ def test_autocast_trains_and_forecasts(kind):
         (lambda m, x: type(m)(4, symmetries=["time"]), ValueError, "symmetry"),
         (lambda m, x: type(m)(3, velocities=True), ValueError, "even number"),
         (lambda m, x: type(m)(4, identities=5)(x), ValueError, "the 5 entities"),
-        (lambda m, x: type(m)(4, recipe="paper", decoder="mlp"), ValueError, "recurrent"),
+        (lambda m, x: type(m)(4, recipe="paper", decoder="mlp", rounds=2), ValueError, "rounds"),
     ],
 )
 def test_bad_input_is_named(call, error, words):

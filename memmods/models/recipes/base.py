@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
+from torch import Tensor
+
 from memmods.checks import check_count
 from memmods.graph import Frame
 from memmods.models.decoder import Decoder
@@ -58,6 +60,13 @@ class Recipe(ABC):
                 f"expected a frame of {self.features} features, got {frame.layout.features}; "
                 "give the frame and the model the same number"
             )
+
+    def adapt(self, model: Any, positions: Tensor, mask: Tensor) -> None:  # noqa: B027
+        """Settle from an untrained model's data what its options left open."""
+
+    def has_long_range(self, model: Any) -> bool:
+        """Whether the model's parts take every pair to interact."""
+        return False
 
     @abstractmethod
     def build_frame(self) -> Frame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from memmods.models.recipes.default.elbo import (
 )
 from memmods.models.recipes.default.forces import ForceDecoder
 from memmods.models.recipes.default.outlook import Outlook
+from memmods.models.recipes.default.reach import Reach, RuleOutTypeZero, shows_long_range
 from memmods.models.relations import (
     DynamicRelations,
     MemoryRelations,
@@ -52,7 +54,9 @@ class DefaultRecipe(Recipe):
     stride: int = 1
     horizon: int = 25
     outlook_loss: str = "squared"
-    long_range: bool = False
+    outlook_gradient: float = 0.1
+    long_range: bool | None = None
+    addressing: str = "priority"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,8 +64,12 @@ class DefaultRecipe(Recipe):
         self.stride = check_count("stride", self.stride)
         self.horizon = check_count("horizon", self.horizon, least=self.stride)
         check_choice("outlook_loss", self.outlook_loss, HUBER_THRESHOLDS)
-        check_choice("long_range", self.long_range, [False, True])
-        self.long_range = bool(self.long_range)
+        check_choice("long_range", self.long_range, [None, False, True])
+        self.long_range = None if self.long_range is None else bool(self.long_range)
+        check_choice("addressing", self.addressing, ["priority", "allocating"])
+        if not isinstance(share := self.outlook_gradient, Real) or not 0 <= float(share) <= 1:
+            raise ValueError(f"expected outlook_gradient to be a share from 0 to 1, got {share!r}")
+        self.outlook_gradient = float(share)
         stated = self.symmetries
         self.symmetries = (stated,) if isinstance(stated, str) else tuple(stated)
         for symmetry in self.symmetries:
@@ -93,7 +101,7 @@ class DefaultRecipe(Recipe):
         size, (slots, slot_size) = self.relation_size, self.relation_pool
         recurrence = (
             SharedAddressedMemory(
-                self.edge_size, size, slots=slots, slot_size=slot_size, addressing="allocating"
+                self.edge_size, size, slots=slots, slot_size=slot_size, addressing=self.addressing
             )
             if memory
             else EntityLSTM(self.edge_size, size)
@@ -121,14 +129,15 @@ class DefaultRecipe(Recipe):
                 slots=slots,
                 slot_size=slot_size,
                 controller="lstm",
-                addressing="allocating",
+                addressing=self.addressing,
             )
             if memory
             else EntityLSTM(size, size)
         )
         outlook = Outlook(frame, size, source.context_size, self.horizon)
+        sizes = size, self.edge_size, self.edge_types
         return ForceDecoder(
-            frame, recurrence, outlook, size, self.edge_size, self.edge_types, self.long_range
+            frame, recurrence, outlook, *sizes, self.long_range, self.outlook_gradient
         )
 
     def build_objective(
@@ -136,8 +145,19 @@ class DefaultRecipe(Recipe):
     ) -> Objective:
         if not isinstance(decoder, ForceDecoder):  # the user's own
             return LearnedVarianceELBO(frame)
-        kind = LongRangeELBO if self.long_range else ForceELBO
-        return kind(frame, self.horizon, self.outlook_loss)
+        if self.long_range is False:
+            return ForceELBO(frame, self.horizon, self.outlook_loss)
+        return LongRangeELBO(frame, self.horizon, self.outlook_loss, bool(self.long_range))
+
+    def adapt(self, model: Any, positions: Tensor, mask: Tensor) -> None:
+        if self.long_range is None and isinstance(model.elbo, LongRangeELBO):
+            found = shows_long_range(positions, mask)
+            for part in model.modules():
+                if isinstance(part, Reach):
+                    part.long.fill_(found)
+
+    def has_long_range(self, model: Any) -> bool:
+        return any(part.long for part in model.modules() if isinstance(part, Reach))
 
     def _encoder(self, frame: RelativeFrame) -> EdgeEncoder:
         def tail(size: int) -> Tail:  # unlike batch norm, it lets no row or frame leak
@@ -146,10 +166,11 @@ class DefaultRecipe(Recipe):
         return EdgeEncoder(frame.node_size, frame.edge_size, self.edge_size, tail)
 
     def _head(self, input_size: int, size: int) -> nn.Module:
-        if not self.long_range:
-            return mlp(input_size, size, self.edge_types, activation=nn.SiLU)
-        related = mlp(input_size, size, self.edge_types - 1, activation=nn.SiLU)
-        return nn.Sequential(related, nn.ConstantPad1d((1, 0), -1e4))  # rules "no relation" out
+        stated = bool(self.long_range)
+        logits = mlp(input_size, size, self.edge_types - stated, activation=nn.SiLU)
+        if stated or (self.long_range is None and self.edge_types > 2):
+            return nn.Sequential(logits, RuleOutTypeZero(stated))
+        return logits
 
 
 class MeanSummary(nn.Module):

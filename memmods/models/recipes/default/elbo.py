@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from memmods.graph import RelativeFrame
 from memmods.models.decoder import Prediction
 from memmods.models.objective import Loss, Objective, Target, divergence, masked_mean
+from memmods.models.recipes.default.reach import Reach
 from memmods.models.step import Output
 
 SPARSITY_PENALTY = 0.1  # per relation, so that one whose force changes nothing is switched off
@@ -117,14 +118,20 @@ class ForceELBO(LearnedVarianceELBO):
 class LongRangeELBO(ForceELBO):
     """Student's t, with a scale for each entity and step, as close encounters would dominate."""
 
+    def __init__(self, frame: RelativeFrame, horizon: int, outlook_loss: str, stated: bool) -> None:
+        super().__init__(frame, horizon, outlook_loss)
+        self.reach = Reach(stated)
+
     def _energy(self, standardised_error: Tensor) -> Tensor:
         # It is concave in the error, so the ELBO stays a lower bound.
         freedom = DEGREES_OF_FREEDOM
-        return (freedom + self.dimensions) * (standardised_error / freedom).log1p()
+        energy = (freedom + self.dimensions) * (standardised_error / freedom).log1p()
+        return self.reach(energy, standardised_error)
 
     def _step_log_variance(self, prediction: Any) -> Tensor:
         learned = LOG_VARIANCE_SCALE * self.step_noise + prediction.noise
-        return _soft_floor(HEAVY_TAILED_FLOOR, learned)
+        gaussian = super()._step_log_variance(prediction)
+        return self.reach(_soft_floor(HEAVY_TAILED_FLOOR, learned), gaussian)
 
 
 def _soft_floor(floor: float, value: Tensor) -> Tensor:

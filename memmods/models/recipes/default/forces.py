@@ -1,6 +1,7 @@
 """The default decoder: relations add forces, and an outlook guesses many frames at once."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,9 +13,11 @@ from memmods.graph.frames import Scene
 from memmods.graph.relative import RelativeFrame
 from memmods.models.decoder import Decoder, Edges, Prediction
 from memmods.models.recipes.default.outlook import Outlook
+from memmods.models.recipes.default.reach import Reach
 
 DIRECTION_SCALE = 0.07  # slows the learning of a long-range force's direction
 LOG_RANGE = 5  # bounds the logarithm of its size
+SIGNED_REPULSION = 1 / 6  # the start of a force that has an opposite
 
 
 @dataclass
@@ -67,13 +70,19 @@ class LongRangeForce(Force):
     the posterior can tell the types apart.
     """
 
-    def __init__(self, frame: RelativeFrame, size: int, repulsion: float) -> None:
-        super().__init__(frame, size, 2 * repulsion / DIRECTION_SCALE)
-        self.log_size = Linear(size, 1)
+    def __init__(
+        self, frame: RelativeFrame, size: int, repulsion: float, stated: bool, signed: bool
+    ) -> None:
+        start = 2 * (SIGNED_REPULSION if signed else repulsion) / DIRECTION_SCALE
+        super().__init__(frame, size, start if stated else repulsion)
+        self.log_size, self.reach = Linear(size, 1), Reach(stated)
+        self.head_start = 0.0 if stated else start - repulsion
 
     def _push(self, hidden: Tensor, axes: Tensor) -> Tensor:
         log_size = LOG_RANGE * (self.log_size(hidden) / LOG_RANGE).tanh()
-        return DIRECTION_SCALE * log_size.exp() * super()._push(hidden, axes)
+        push = super()._push(hidden, axes)
+        long = DIRECTION_SCALE * log_size.exp() * push.add(axes[..., 0, :], alpha=self.head_start)
+        return self.reach(long, push)
 
 
 class ForceDecoder(Decoder):
@@ -93,15 +102,20 @@ class ForceDecoder(Decoder):
         size: int,
         edge_size: int,
         edge_types: int,
-        long_range: bool,
+        long_range: bool | None,
+        outlook_gradient: float,
     ) -> None:
         super().__init__()
-        self.recurrence, self.outlook = recurrence, outlook
+        self.recurrence, self.outlook, self.outlook_gradient = recurrence, outlook, outlook_gradient
         # Types start spread from attraction to repulsion, or they would all learn one mean force.
         repulsions = torch.linspace(-0.5, 0.5, edge_types + 1, device="cpu")[1:-1].tolist()
-        kind = LongRangeForce if long_range else Force
+        # Two types can tell long-range attraction from repulsion only if type 0 is a force too.
+        signed = long_range is None and edge_types == 2
+        self.opposite = Reach(stated=False) if signed else None
+        ranged = partial(LongRangeForce, stated=bool(long_range), signed=signed)
+        kind = Force if long_range is False else ranged
         self.forces = nn.ModuleList(kind(frame, edge_size, repulsion) for repulsion in repulsions)
-        self.noise = Linear(size, 1) if long_range else None
+        self.noise = None if long_range is False else Linear(size, 1)
         self.embed = nn.Sequential(
             Linear(frame.node_size + edge_size, size), nn.LayerNorm(size), nn.SiLU()
         )
@@ -117,16 +131,20 @@ class ForceDecoder(Decoder):
         nodes = self.embed(torch.cat([scene.nodes, sum(received[1:], received[0])], -1))
         hidden, state = self.recurrence(nodes, state, mask=scene.mask)
         hidden = hidden + nodes
-        forces = torch.stack([torch.zeros_like(pushes[0]), *pushes], -2)
+        none = torch.zeros_like(pushes[0])
+        first = none if self.opposite is None else self.opposite(-pushes[0], none)
+        forces = torch.stack([first, *pushes], -2)
         total = (edges.weights.unsqueeze(-1) * forces).sum((3, 4))
         drive = self.drive(hidden, scene.geometry.own_axes)
         residual, dv = drive.chunk(2, -2)
         residual = residual * scene.geometry.residual_share[: residual.shape[-2]]
         change = torch.cat([residual, dv + total.unsqueeze(-2)], -1)
-        # The outlook's gradient is far noisier than the relations' own, and would drown it.
-        outlook = self.outlook(
-            scene, hidden, None if edges.context is None else edges.context.detach()
-        )
+        context = edges.context
+        if (
+            context is not None
+        ):  # at full weight, the outlook's noisy gradient drowns the relations'
+            context = context.detach().lerp(context, self.outlook_gradient)
+        outlook = self.outlook(scene, hidden, context)
         noise = torch.zeros_like(hidden[..., :1]) if self.noise is None else self.noise(hidden)
         return ForcePrediction(change, forces, outlook, noise), state
 

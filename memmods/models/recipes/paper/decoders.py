@@ -101,15 +101,17 @@ class MLPDecoder(Decoder):
     ) -> None:
         super().__init__()
         self.messages = TypedMessages(frame.node_size, size, edge_types, torch.relu_)
-        self.output = _output_layers(frame.node_size + size, size, frame)
+        layers = _output_layers(frame.node_size + size, size, frame)
+        self.query: nn.Module | None = layers[:2] if options else None
+        self.output: nn.Module = layers[2:] if options else layers
         self.memory = PerEntityMemory(size, size, controller=None, **options) if options else None
 
     def forward(self, scene: Scene, edges: Edges, state: Any) -> tuple[Prediction, Any]:
         messages = self.messages(scene.nodes, edges.weights)
-        hidden = self.output[:2](torch.cat([scene.nodes, messages], -1))
-        if self.memory is not None:
-            hidden, state = self.memory(hidden, state, scene.mask)
-        return Prediction(self.output[2:](hidden).unsqueeze(-2)), state
+        hidden = torch.cat([scene.nodes, messages], -1)
+        if self.query is not None and self.memory is not None:
+            hidden, state = self.memory(self.query(hidden), state, scene.mask)
+        return Prediction(self.output(hidden).unsqueeze(-2)), state
 
 
 def _output_layers(input_size: int, size: int, frame: Frame) -> nn.Sequential:
