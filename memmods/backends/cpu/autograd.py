@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from memmods.backends.base import Call, RuleOptions
+from memmods.backends.cpu.buffers import empty
 from memmods.backends.cpu.config import config_of
 from memmods.backends.cpu.launch import launch, state_shape
 from memmods.backends.linear import summed_outer
@@ -75,10 +76,10 @@ def fused_access(
     if not plain(interface):  # the heads are modules, which may return anything
         return access(state, interface, present, addressing, normalise)
     given = interface.reshape(1, -1, interface.shape[2])
-    empty = given.new_empty(given.shape[1], 0)
-    operands = Operands(empty[None], given, rule_weights=weights_of(addressing))
+    none = given.new_empty(given.shape[1], 0)
+    operands = Operands(none[None], given, rule_weights=weights_of(addressing))
     fixed = Fixed(RuleOptions.of(addressing, normalise), None if present is None else present[None])
-    return PoolState(*run(fixed, *operands, *state, empty, empty)[2:8]), None
+    return PoolState(*run(fixed, *operands, *state, none, none)[2:8]), None
 
 
 def weights_of(addressing: Addressing) -> Tensor | None:
@@ -129,14 +130,15 @@ def run_forward(
     x, (pool, _, read, read_weights, _, _, hidden, cell) = inputs[0], first
     (steps, rows, _), (pools, writers, read_size) = x.shape, read.shape
     config = config_of(fixed.rule, pool.shape[1], pool.shape[2], read_weights.shape[2])
-    history = [
-        x.new_empty(steps + 1, rows, read_size),
-        x.new_empty(steps + 1, *hidden.shape),
-        x.new_empty(steps + 1 if keep else 1, *cell.shape),
-        x.new_empty(steps + 1 if keep else 0, pools, *state_shape(config, writers)),
-        x.new_empty(steps if keep else 1, rows, 4 * hidden.shape[1]),  # the gates
-        x.new_empty(steps if keep else 1, rows, len(inputs[8])),  # the interface vectors
+    shapes = [
+        (steps + 1, rows, read_size),
+        (steps + 1, *hidden.shape),
+        (steps + 1 if keep else 1, *cell.shape),
+        (steps + 1 if keep else 0, pools, *state_shape(config, writers)),
+        (steps if keep else 1, rows, 4 * hidden.shape[1]),  # the gates
+        (steps if keep else 1, rows, len(inputs[8])),  # the interface vectors
     ]
+    history = [x.new_empty(shape) if fake else empty(x, *shape) for shape in shapes]
     last = [torch.empty_like(part) for part in first]
     if not fake:
         launch("forward", fixed.rule, inputs, history, initial, first, last)
@@ -149,9 +151,9 @@ def run_backward(
     """The gradient of each of ``tensors``."""
     operands, (inputs, initial) = Operands(*tensors[:OPERANDS]), _inputs(fixed, tensors)
     reads, hiddens = history[0][:-1], history[1]
-    d_x, gru = torch.empty_like(inputs[0]), operands.hidden_bias is not None
-    d_recurrent = torch.empty_like(d_x) if gru else d_x
-    d_interface = d_x.new_empty(*d_x.shape[:2], operands.given.shape[2])
+    d_x, gru = empty(inputs[0], *inputs[0].shape), operands.hidden_bias is not None
+    d_recurrent = empty(d_x, *d_x.shape) if gru else d_x
+    d_interface = empty(d_x, *d_x.shape[:2], operands.given.shape[2])
     d_rule = d_x.new_zeros(len(initial[0]), inputs[-1].shape[1])  # by pool, as threads share none
     d_outputs = grads[0].flatten(1, 2).contiguous(), grads[1].contiguous()
     d_carry = [grad.clone(memory_format=torch.contiguous_format) for grad in grads[2:]]
