@@ -19,6 +19,7 @@ def vary(x):
 parser = flags(__doc__, data=True)
 parser.add_argument("--subject", type=int, default=35, choices=[35, 118])
 parser.add_argument("--slide", type=int, default=100, help="frames between dNRI's test windows")
+parser.add_argument("--long-past", action="store_true", help="see 300 frames, at a small stride")
 args = parser.parse_args()
 folder = args.data or data.download_cmu(args.subject)
 train, valid, test = data.cmu(folder, args.subject)
@@ -30,7 +31,10 @@ protocols = [
     Protocol("49 frames seen", windows, 49, 50, (1, 20, 40), centred=True),
     Protocol("50 frames seen", test.windows(100, args.slide), 50, 48, (1, 20, 40), centred=True),
 ]
-experiment = Experiment(f"mocap-{args.subject}", args, train, valid, protocols)
+if args.long_past:
+    protocols = [Protocol("300 frames seen", test.windows(350, 20), 300, 50, (1, 20, 40), True)]
+name = f"mocap-{args.subject}" + "-long-past" * args.long_past
+experiment = Experiment(name, args, train, valid, protocols)
 
 if args.recipe == "paper":
     options, schedule = {"edge_types": 4}, {"window": 50, "batch_size": 8, "epochs": 600}
@@ -40,12 +44,15 @@ else:
     schedule = {"window": 97, "seen": 50, "batch_size": 8, "steps": 700}
     schedule["validations"] = 1  # a few trials cannot tell checkpoints apart
     schedule["augment"] = vary if args.subject == 118 else None
+    if args.long_past:
+        options |= {"stride": 6, "edge_size": 8, "relation_size": 8}
+        schedule |= {"window": 350, "seen": 300, "batch_size": 1, "steps": 500}
 for run in experiment.runs():
     model = run.model_class(features=6, **options | run.options)
     history = memmods.fit(model, train, valid, **schedule | run.schedule)
     experiment.record(run, model, history)
 
-title = f"Subject {args.subject}, 49 frames seen"
+title = f"Subject {args.subject}, {protocols[0].name}"
 plots.error_curves(experiment.curves(protocols[0]), title=title, log=True).savefig(
     experiment.out / "figure5.png"
 )

@@ -179,20 +179,22 @@ class Memory(Core):
         reset: Flags,
         traces: list[list[Tensor]] | None = None,
     ) -> tuple[Tensor, MemoryState]:
-        """From time-first arguments to the time-first output. Each layer adds to ``traces``."""
+        """From time-first arguments to the time-first output, or only as far as ``traces`` need."""
         if autocast_is_slower(x):
             with full_precision(x):
                 y, state = self._run(x.to(self.first_pool.dtype), state, mask, reset, traces)
             return y.to(torch.get_autocast_dtype("cpu")), state
         layout, carries, inputs = self._arrange(x, state, mask, reset)
-        directions = 1 + self.bidirectional
+        directions, y = 1 + self.bidirectional, inputs.x
         for depth in range(self.num_layers):
-            outputs = []
-            for index in range(depth * directions, (depth + 1) * directions):
-                arguments = index, carries[index], inputs, self._start(layout, index)
-                if traces is not None:
-                    traces.append(self._run_core(*arguments, trace=True)[1])
-                carries[index], (y,) = self._run_core(*arguments, trace=False)
+            indices, outputs = range(depth * directions, (depth + 1) * directions), []
+            calls = {i: (i, carries[i], inputs, self._start(layout, i)) for i in indices}
+            if traces is not None:
+                traces += [self._run_core(*call, trace=True)[1] for call in calls.values()]
+                if depth + 1 == self.num_layers:
+                    break
+            for index, call in calls.items():
+                carries[index], (y,) = self._run_core(*call, trace=False)
                 outputs.append(y)
             y = torch.cat(outputs, 2) if self.bidirectional else outputs[0]
             y = y.unflatten(1, inputs.x.shape[1:3])

@@ -173,6 +173,8 @@ class RelationalModel(nn.Module):
     def relations(self, x: Array, mask: Array | None = None, *, posterior: bool = False) -> Tensor:
         """Probabilities ``(batch, time, sender, receiver, edge_types)``; type 0 is "no relation".
 
+        The exception is a model of two types that found its forces to be :attr:`long_range`.
+
         The relation at ``t`` drives the move from frame ``t`` to ``t + 1``. It depends on no later
         frame, unless ``posterior`` asks for the estimate that looks at all of ``x``.
         """

@@ -90,6 +90,18 @@ def test_mocap(run, few, shared, subject):
     assert {"49 frames seen", "50 frames seen"} <= set(results)
 
 
+def test_mocap_over_a_long_past(run, few, shared):
+    few("cmu", 1)
+    out = run("mocap.py", f"--data {shared}/data/cmu --long-past {TINY} --steps 1")
+    assert "MemDNRI" in tables(out, "figure5.png")["300 frames seen"]
+
+
+def test_groups_give_distance_its_known_precision(run, shared):
+    out = run("groups.py", f"--data {shared}/data/groups --model dnri {TINY}")
+    found = tables(out)["Average precision, test data"]["mean distance"][""]
+    assert [*found.values()] == pytest.approx([0.84, 0.43, 0.89, 0.97, 0.94, 0.81], abs=0.01)
+
+
 def test_basketball(run, few, shared):
     few("basketball", 20)
     out = run("basketball.py", f"--data {shared}/data/nba --seed 3 4 {TINY}")
