@@ -49,7 +49,7 @@ for run in experiment.runs():
 
 x, mask = test.x.to(args.device), test.mask.to(args.device)
 for title, seed, model in experiment.trained:
-    relations = model.relations(x[:, :-1], mask[:, :-1], posterior=True)
+    relations = model.relations(x, mask, posterior=True)[:, :-1]
     if long_past:
         scores = score_relations(relations, test.relations[:, 1:], mask[:, :-1] & mask[:, 1:])
     else:  # these never change, so each pair has one answer

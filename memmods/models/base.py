@@ -163,9 +163,7 @@ class RelationalModel(nn.Module):
         if mask is not None:  # a scene's last frame is only a target, even if padding follows it
             time = torch.arange(x.shape[1], device=x.device)
             inputs = mask & (time < spans(mask)[1][:, None] - 1).unsqueeze(-1)
-        weigh = self.elbo.relation_weights
-        run = TeacherForcing(self.frame, self.source, self.decoder, weigh, self.forced_frames)
-        output = run(*self._steps_of(x, inputs, x.shape[1] - 1))
+        output = self._teacher_forcing()(*self._steps_of(x, inputs, x.shape[1] - 1))
         target = target_of(self.frame, output.scene, x, mask, self.elbo.horizon)
         return self.elbo(self.frame, output, target)
 
@@ -176,17 +174,12 @@ class RelationalModel(nn.Module):
         The exception is a model of two types that found its forces to be :attr:`long_range`.
 
         The relation at ``t`` drives the move from frame ``t`` to ``t + 1``. It depends on no later
-        frame, unless ``posterior`` asks for the estimate that looks at all of ``x``.
+        frame, unless ``posterior`` asks for the estimate that also uses what followed.
         """
         x, mask = self._checked(x, mask)
         x, mask, first = _from_first_frame(self._normalised(x, mask), mask)
-        scene = self._scene(x, mask)
         with evaluating(self):
-            if posterior:
-                _, logits, _ = self.source(scene, None)
-            else:
-                (logits, _), _ = self.source.causal(scene, None)
-        square = to_square(logits.softmax(-1), scene.edge_mask)
+            square = to_square(*self._edge_probabilities(x, mask, posterior))
         time = torch.arange(x.shape[1], device=x.device) - first[:, None]
         none = torch.eye(square.shape[-1], dtype=square.dtype, device=x.device)[0]
         square = take_frames(square, time.clamp(min=0) // self.frame.stride)
@@ -265,6 +258,25 @@ class RelationalModel(nn.Module):
 
         with evaluating(self):
             return replayed(self, (steps, direct, random), run, x, mask, arrivals, stays)
+
+    def _edge_probabilities(
+        self, x: Tensor, mask: Tensor | None, posterior: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Those of each step of normalised frames, and which edges are present."""
+        if posterior and self.elbo.has_posterior and self.source.learned_prior:
+            output = self._teacher_forcing()(*self._steps_of(x, mask, x.shape[1]))
+            target = target_of(self.frame, output.scene, x, mask, self.frame.stride)
+            return self.elbo.posterior(output, target), output.scene.edge_mask
+        scene = self._scene(x, mask)
+        if posterior:
+            _, logits, _ = self.source(scene, None)
+        else:
+            (logits, _), _ = self.source.causal(scene, None)
+        return logits.softmax(-1), scene.edge_mask
+
+    def _teacher_forcing(self) -> TeacherForcing:
+        weigh = self.elbo.relation_weights
+        return TeacherForcing(self.frame, self.source, self.decoder, weigh, self.forced_frames)
 
     def _checked(
         self, x: Array, mask: Array | None, device: torch.device | None = None

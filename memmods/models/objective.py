@@ -37,9 +37,11 @@ class Objective(nn.Module, ABC):
 
     Attributes:
         horizon: How many frames ahead of each step the target covers.
+        has_posterior: Whether :meth:`posterior` does better than the encoder.
     """
 
     horizon = 1
+    has_posterior = False
 
     @abstractmethod
     def forward(self, frame: Frame, output: Output, target: Target) -> Loss:
@@ -51,6 +53,10 @@ class Objective(nn.Module, ABC):
         By default it is Eq 2, a Gumbel-softmax sample, which is one-hot in evaluation mode.
         """
         return nn.functional.gumbel_softmax(posterior, TEMPERATURE, hard=not self.training)
+
+    def posterior(self, output: Output, target: Target) -> Tensor:
+        """The probability of each type on each edge, given what followed each step."""
+        return output.posterior.softmax(-1)
 
     def sample(self, prediction: Prediction, direct: bool) -> Tensor:
         """``prediction.last(direct)`` for a sampled forecast. By default no noise is added."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from memmods.graph import RelativeFrame
 from memmods.models.decoder import Prediction
 from memmods.models.objective import Loss, Objective, Target, divergence, masked_mean
+from memmods.models.recipes.default.posterior import weigh_graphs
 from memmods.models.recipes.default.reach import Reach
 from memmods.models.step import Output
 
@@ -85,6 +86,8 @@ class LearnedVarianceELBO(Objective):
 class ForceELBO(LearnedVarianceELBO):
     """For a ``ForceDecoder``: the exact expectation over relations, plus the outlook's error."""
 
+    has_posterior = True
+
     def __init__(self, frame: RelativeFrame, horizon: int, outlook_loss: str) -> None:
         super().__init__(frame)
         self.horizon, self.threshold = horizon, HUBER_THRESHOLDS[outlook_loss]
@@ -96,6 +99,21 @@ class ForceELBO(LearnedVarianceELBO):
     def forward(self, frame: Any, output: Output, target: Target) -> Loss:
         loss, nll, kl = super().forward(frame, output, target)
         return Loss(loss + self._outlook_loss(frame, output.prediction, target), nll, kl)
+
+    def posterior(self, output: Output, target: Target) -> Tensor:
+        prediction: Any = output.prediction
+        stride, present = len(self.step_noise), output.scene.edge_mask
+        position, velocity = (target.change[..., :stride, :] - prediction.change).chunk(2, -1)
+        precision = (-self._step_log_variance(prediction)).exp().expand(position.shape[:-1])
+
+        def energy(added: Tensor) -> Tensor:
+            error = (velocity - added.movedim(-2, 0).unsqueeze(-2)).square() + position.square()
+            energies = self._energy(error.sum(-1) * precision) * target.known[..., :stride]
+            return energies.sum(-1).movedim(0, -1) / 2
+
+        weights = self.relation_weights(output.posterior)
+        weights = weights if present is None else weights * present.unsqueeze(-1)
+        return weigh_graphs(output.prior, weights, prediction.forces, energy)
 
     def _outlook_loss(self, frame: RelativeFrame, prediction: Any, target: Target) -> Tensor:
         error = frame.kinematics.displacement(prediction.outlook - target.change).square().sum(-1)
