@@ -39,7 +39,8 @@ class Options(TypedDict, total=False):
         outlook_loss: What the outlook is trained to make small: the ``"squared"`` error, or the
             ``"distance"``, if you score displacement errors. Default recipe only.
         outlook_gradient: The share of the outlook's gradient that trains the edges' recurrent
-            states, and so the relation memory. Default: 0.1. Default recipe only.
+            states, and so the relation memory. By default it is the share of constant velocity's
+            error that a step leaves unexplained. Default recipe only.
         long_range: Whether every pair always interacts, and near pairs far more strongly than
             distant ones, as charges and masses do. By default the training data decides. Default
             recipe only.

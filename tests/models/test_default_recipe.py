@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from itertools import product
 
@@ -122,15 +123,17 @@ def test_samples_of_the_outlook_spread_as_its_errors_did(outlook_loss, features)
 
 def test_the_relations_get_the_stated_share_of_the_outlooks_gradient():
     trained, x, gradients = stirred(MemDNRI(4, **SMALL, **POOLS)), walks(), {}
-    for share, log_variance in product([0, 0.25, 1], [0.0, -0.3]):
+    for share, log_variance in product([0, 0.25, None, 1], [0.0, -0.3]):
         model = MemDNRI(4, outlook_gradient=share, **SMALL, **POOLS).double().eval()
         model.load_state_dict(trained.state_dict())
+        model.elbo.step_noise.data.fill_(-0.2)  # a log variance of -2
         model.elbo.outlook_noise.data.fill_(log_variance)  # this changes the outlook's loss alone
         model(x).loss.backward()
         gradients.setdefault(share, []).append(model.source.recurrence.heads.weight.grad)
-    none, quarter, whole = (second - first for first, second in gradients.values())
+    none, quarter, default, whole = (second - first for first, second in gradients.values())
     assert not none.any() and whole.abs().max() > 1e-4
     assert_close(quarter, whole / 4)
+    assert_close(default, whole * math.exp(-2), rtol=0.01, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -54,7 +55,7 @@ class DefaultRecipe(Recipe):
     stride: int = 1
     horizon: int = 25
     outlook_loss: str = "squared"
-    outlook_gradient: float = 0.1
+    outlook_gradient: float | None = None
     long_range: bool | None = None
     addressing: str = "priority"
 
@@ -67,9 +68,12 @@ class DefaultRecipe(Recipe):
         check_choice("long_range", self.long_range, [None, False, True])
         self.long_range = None if self.long_range is None else bool(self.long_range)
         check_choice("addressing", self.addressing, ["priority", "allocating"])
-        if not isinstance(share := self.outlook_gradient, Real) or not 0 <= float(share) <= 1:
-            raise ValueError(f"expected outlook_gradient to be a share from 0 to 1, got {share!r}")
-        self.outlook_gradient = float(share)
+        if (share := self.outlook_gradient) is not None:
+            if not isinstance(share, Real) or not 0 <= float(share) <= 1:
+                raise ValueError(
+                    f"expected outlook_gradient to be a share from 0 to 1, got {share!r}"
+                )
+            self.outlook_gradient = float(share)
         stated = self.symmetries
         self.symmetries = (stated,) if isinstance(stated, str) else tuple(stated)
         for symmetry in self.symmetries:
@@ -136,18 +140,22 @@ class DefaultRecipe(Recipe):
         )
         outlook = Outlook(frame, size, source.context_size, self.horizon)
         sizes = size, self.edge_size, self.edge_types
-        return ForceDecoder(
-            frame, recurrence, outlook, *sizes, self.long_range, self.outlook_gradient
-        )
+        decoder = ForceDecoder(frame, recurrence, outlook, *sizes, self.long_range)
+        if self.outlook_gradient is not None:
+            decoder.outlook_gradient = self.outlook_gradient
+        return decoder
 
     def build_objective(
         self, frame: RelativeFrame, source: RelationSource, decoder: Decoder
     ) -> Objective:
         if not isinstance(decoder, ForceDecoder):  # the user's own
             return LearnedVarianceELBO(frame)
-        if self.long_range is False:
-            return ForceELBO(frame, self.horizon, self.outlook_loss)
-        return LongRangeELBO(frame, self.horizon, self.outlook_loss, bool(self.long_range))
+        ranged = partial(LongRangeELBO, stated=bool(self.long_range))
+        kind = ForceELBO if self.long_range is False else ranged
+        elbo = kind(frame, self.horizon, self.outlook_loss)
+        if self.outlook_gradient is None:  # where steps are exact, it would drown their gradient
+            decoder.outlook_gradient = elbo.unexplained
+        return elbo
 
     def adapt(self, model: Any, positions: Tensor, mask: Tensor) -> None:
         if self.long_range is None and isinstance(model.elbo, LongRangeELBO):

@@ -43,6 +43,11 @@ class LearnedVarianceELBO(Objective):
         """Start the warm-up again."""
         self.updates.zero_()
 
+    def unexplained(self) -> Tensor:
+        """The share of constant velocity's squared error that a step leaves, with no gradient."""
+        log_variance = _soft_floor(LOG_VARIANCE_FLOOR, LOG_VARIANCE_SCALE * self.step_noise)
+        return log_variance.detach().exp().mean().clamp(max=1)
+
     def forward(self, frame: Any, output: Output, target: Target) -> Loss:
         scene, prediction, prior, posterior = output
         prior, posterior = prior.log_softmax(-1), posterior.log_softmax(-1)

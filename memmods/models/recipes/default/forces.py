@@ -1,5 +1,6 @@
 """The default decoder: relations add forces, and an outlook guesses many frames at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -90,6 +91,9 @@ class ForceDecoder(Decoder):
 
     As forces add, the mean and variance of the change under uncertain relations are exact, and
     training needs no sampling. Messages depend on frames alone, so the recurrence runs in one call.
+
+    Attributes:
+        outlook_gradient: The share of it that reaches the edges' states, or a function for that.
     """
 
     has_outlook = True
@@ -103,10 +107,10 @@ class ForceDecoder(Decoder):
         edge_size: int,
         edge_types: int,
         long_range: bool | None,
-        outlook_gradient: float,
     ) -> None:
         super().__init__()
-        self.recurrence, self.outlook, self.outlook_gradient = recurrence, outlook, outlook_gradient
+        self.recurrence, self.outlook = recurrence, outlook
+        self.outlook_gradient: float | Callable[[], Tensor] = 1.0
         # Types start spread from attraction to repulsion, or they would all learn one mean force.
         repulsions = torch.linspace(-0.5, 0.5, edge_types + 1, device="cpu")[1:-1].tolist()
         # Two types can tell long-range attraction from repulsion only if type 0 is a force too.
@@ -139,11 +143,10 @@ class ForceDecoder(Decoder):
         residual, dv = drive.chunk(2, -2)
         residual = residual * scene.geometry.residual_share[: residual.shape[-2]]
         change = torch.cat([residual, dv + total.unsqueeze(-2)], -1)
-        context = edges.context
-        if (
-            context is not None
-        ):  # at full weight, the outlook's noisy gradient drowns the relations'
-            context = context.detach().lerp(context, self.outlook_gradient)
+        context, share = edges.context, self.outlook_gradient
+        if context is not None:
+            fixed = context.detach()
+            context = fixed + (context - fixed) * (share() if callable(share) else share)
         outlook = self.outlook(scene, hidden, context)
         noise = torch.zeros_like(hidden[..., :1]) if self.noise is None else self.noise(hidden)
         return ForcePrediction(change, forces, outlook, noise), state
