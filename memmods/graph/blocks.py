@@ -34,9 +34,11 @@ class PairLinear(Linear):
         sender, receiver, _ = self.weight.split(self.blocks, dim=1)
         return linear(nodes, sender), linear(nodes, receiver, self.bias)
 
-    def forward(self, nodes: Tensor, edges: Tensor | None = None) -> Tensor:
+    def forward(
+        self, nodes: Tensor, edges: Tensor | None = None, senders: Tensor | None = None
+    ) -> Tensor:
         sent, received = self.ends(nodes)
-        pairs = at_senders(sent) + at_receivers(received)
+        pairs = at_senders(sent, senders) + at_receivers(received)
         if edges is None:
             return pairs
         return pairs.add_(linear(edges, self.weight[:, 2 * self.blocks[0] :]))
@@ -71,6 +73,8 @@ class VectorHead(nn.Module):
 class EntityLSTM(nn.Module):
     """An LSTM per entity, called as the memory layers are: absent entities keep their state.
 
+    No state crosses a ``reset``, which marks the first frame of a new sequence in either direction.
+
     Shapes:
         - x: ``(batch, time, entity, input_size)``; mask: ``(batch, time, entity)``
         - output: ``(batch, time, entity, hidden_size)``
@@ -81,21 +85,34 @@ class EntityLSTM(nn.Module):
         self.lstm, self.reverse = nn.LSTM(input_size, hidden_size), reverse
 
     def forward(
-        self, x: Tensor, state: LSTMState | None = None, mask: Tensor | None = None
+        self,
+        x: Tensor,
+        state: LSTMState | None = None,
+        mask: Tensor | None = None,
+        reset: Tensor | None = None,
     ) -> tuple[Tensor, LSTMState]:
         batch, _, entities, _ = x.shape
         if state is None:
             zeros = x.new_zeros(batch * entities, self.lstm.hidden_size)
             state = zeros, zeros
-        if mask is None and prefers_fused_lstm(x):
+        if mask is None and reset is None and prefers_fused_lstm(x):
             return fused_lstm(self.lstm, x, state, self.reverse)
         frames, outputs = x.unbind(1), {}
         for t in range(len(frames))[:: -1 if self.reverse else 1]:
+            if reset is not None and not self.reverse:
+                state = _cleared(state, reset[:, t])
             new = lstm_cell(self.lstm, frames[t].flatten(0, 1), state)
             if mask is not None:
                 present = mask[:, t].reshape(-1, 1)
                 new = torch.where(present, new[0], state[0]), torch.where(present, new[1], state[1])
             state = new
             outputs[t] = state[0].unflatten(0, (len(x), x.shape[2]))
+            if reset is not None and self.reverse:
+                state = _cleared(state, reset[:, t])
         y = torch.stack([outputs[t] for t in range(len(frames))], 1)
         return y if mask is None else y * mask.unsqueeze(-1), state
+
+
+def _cleared(state: LSTMState, reset: Tensor) -> LSTMState:
+    hidden, cell = (part.masked_fill(reset.reshape(-1, 1), 0) for part in state)
+    return hidden, cell

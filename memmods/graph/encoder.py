@@ -37,9 +37,15 @@ class EdgeEncoder(nn.Module):
         self.node2, self.node2_tail = Linear(size, size), tail(size)
         self.edge2, self.edge2_tail = PairLinear(size, size, size), tail(size)
 
-    def forward(self, nodes: Tensor, edges: Tensor | None, mask: Tensor | None) -> Tensor:
-        present = edge_mask(mask)
+    def forward(
+        self,
+        nodes: Tensor,
+        edges: Tensor | None,
+        mask: Tensor | None,
+        senders: Tensor | None = None,
+    ) -> Tensor:
+        present = edge_mask(mask, senders)
         nodes = self.node1_tail(self.node1(nodes), mask)
-        edges = self.edge1_tail(self.edge1(nodes, edges), present)
+        edges = self.edge1_tail(self.edge1(nodes, edges, senders), present)
         nodes = self.node2_tail(self.node2(incoming_mean(edges, present)), mask)
-        return self.edge2_tail(self.edge2(nodes, edges), present)
+        return self.edge2_tail(self.edge2(nodes, edges, senders), present)

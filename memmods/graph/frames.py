@@ -25,6 +25,10 @@ class Scene(NamedTuple):
     """Edge features."""
     geometry: Any = None
     """Whatever else the frame's own decoder needs."""
+    senders: Tensor | None = None
+    """With ``neighbours``, the sender of each edge, or -1. Pass it to :func:`at_senders`."""
+    rewired: Tensor | None = None
+    """With ``neighbours``, which edges have another sender than at the step before."""
 
 
 class Frame(nn.Module, ABC):
@@ -38,6 +42,7 @@ class Frame(nn.Module, ABC):
         stride: Frames per model step.
         horizon: The most frames that one change covers.
         identities: If not 0, the number of entities that every scene has, in one order.
+        neighbours: If not ``None``, the most edges that an entity receives.
         lead_in: Frames for which an entity must be seen before its change can be predicted.
     """
 
@@ -47,6 +52,7 @@ class Frame(nn.Module, ABC):
     stride: int = 1
     horizon: int = 1
     identities: int = 0
+    neighbours: int | None = None
     lead_in: int = 1
     centre: Tensor
     scale: Tensor

@@ -1,6 +1,7 @@
 """The default frame: relative geometry in, integrated velocity changes out."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from memmods.data import FeatureLayout
 from memmods.graph.edges import at_receivers, at_senders, edge_mask
 from memmods.graph.frames import Frame, Scene
 from memmods.graph.kinematics import Kinematics, rms
+from memmods.graph.neighbours import keep_places, nearest
 
 SYMMETRIES = ("translation", "isotropy")
 BANDS = 6  # running means of velocity, over 1, 2, 4, ... frames
@@ -37,6 +39,7 @@ class MotionState(NamedTuple):
     position: Tensor
     means: Tensor
     age: Tensor
+    senders: Tensor | None = None
 
 
 class RelativeFrame(Frame):
@@ -51,6 +54,7 @@ class RelativeFrame(Frame):
             they are.
         stride: Frames per model step.
         horizon: The most frames that one change covers.
+        neighbours: If given, an entity receives edges from only this many of the nearest.
     """
 
     band_scale: Tensor
@@ -66,12 +70,13 @@ class RelativeFrame(Frame):
         identities: int = 0,
         stride: int = 1,
         horizon: int = 1,
+        neighbours: int | None = None,
     ) -> None:
         super().__init__(features, velocities)
         self.identities, self.stride, self.horizon = identities, stride, max(stride, horizon)
         self.symmetries = (symmetries,) if isinstance(symmetries, str) else tuple(symmetries)
         self.located, self.isotropic = "translation" not in symmetries, "isotropy" in symmetries
-        self.dimensions = self.layout.dimensions
+        self.dimensions, self.neighbours = self.layout.dimensions, neighbours
         self.lead_in = 1 if self.layout.velocities else 2
         self.change_size = 2 * self.dimensions
         self.kinematics = Kinematics(self.dimensions, self.horizon)
@@ -89,7 +94,7 @@ class RelativeFrame(Frame):
         self.placed_size = scene.geometry.placed.shape[-1]
 
     def keywords(self) -> dict[str, Any]:
-        names = "symmetries", "identities", "stride", "horizon"
+        names = "symmetries", "identities", "stride", "horizon", "neighbours"
         return super().keywords() | {name: getattr(self, name) for name in names}
 
     def check_layout(self, layout: FeatureLayout) -> None:
@@ -171,6 +176,7 @@ class RelativeFrame(Frame):
     def observe(
         self, x: Tensor, mask: Tensor | None, state: MotionState | None
     ) -> tuple[Scene, MotionState]:
+        before = None if state is None else state.senders
         origin, bands, _, state = self._motion(x, mask, state)
         steps = slice((x.shape[1] - 1) % self.stride, None, self.stride)
         origin, bands = origin[:, steps], bands[:, steps] / self.band_scale
@@ -185,14 +191,20 @@ class RelativeFrame(Frame):
             nodes.append(3 * which.expand(*origin.shape[:3], -1))
         relative = (position - scene_mean(position, mask) - self.usual_place) / self.place_scale
         placed = torch.cat([relative.unsqueeze(-2), axes], -2)
-        edge_axes, pair, edges = self._edge_features(position, velocity, compressed)
+        senders = rewired = None
+        if self.neighbours is not None:
+            count = min(self.neighbours, x.shape[2] - 1)
+            senders, rewired = keep_places(nearest(position, mask, count), before)
+            state = state._replace(senders=senders[:, -1])
+        edge_axes, pair, edges = self._edge_features(position, velocity, compressed, senders)
         placed = self._vector_features(_compress(placed))
         if self.located and not self.isotropic:
             rates = 1.5 * 2 ** torch.arange(FREQUENCIES, device=x.device, dtype=x.dtype)
             phases = (position.unsqueeze(-1) * rates).flatten(-2)
             placed = torch.cat([placed, phases.sin(), phases.cos()], -1)
         geometry = Geometry(own, axes, edge_axes, pair, placed, self.kinematics.gain)
-        return Scene(origin, torch.cat(nodes, -1), mask, edge_mask(mask), edges, geometry), state
+        graph = edge_mask(mask, senders), edges, geometry, senders, rewired
+        return Scene(origin, torch.cat(nodes, -1), mask, *graph), state
 
     def _vector_features(self, vectors: Tensor) -> Tensor:
         """Features of ``(..., vector, dimension)``: coordinates, unless directions are hidden."""
@@ -205,15 +217,15 @@ class RelativeFrame(Frame):
         return torch.cat([products.asinh(), lengths], -1)
 
     def _edge_features(
-        self, position: Tensor, velocity: Tensor, compressed: Tensor
+        self, position: Tensor, velocity: Tensor, compressed: Tensor, senders: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The axes of each edge, its features in this frame, and those with last accelerations."""
-        offset = (at_receivers(position) - at_senders(position)) / self.distance_scale
-        closing = at_receivers(velocity) - at_senders(velocity)
+        offset = (at_receivers(position) - at_senders(position, senders)) / self.distance_scale
+        closing = at_receivers(velocity) - at_senders(velocity, senders)
         distance = offset.norm(dim=-1, keepdim=True)
         towards = offset / (distance + 1e-6)
         own = at_receivers(compressed[..., :2, :])
-        other = at_senders(compressed[..., :2, :])
+        other = at_senders(compressed[..., :2, :], senders)
         along = [(end * towards.unsqueeze(-2)).sum(-1) for end in (own, other)]
         aligned = (own * other).sum(-1).asinh()
         log_distance = (distance + 0.01).log()
@@ -225,7 +237,7 @@ class RelativeFrame(Frame):
         moving, turning = torch.stack([*along, aligned], -1).unbind(-2)
         pair = torch.cat([*scalars, moving], -1)
         edges = torch.cat(
-            [pair, turning, _acceleration_features(compressed[..., 1, :], towards)], -1
+            [pair, turning, _acceleration_features(compressed[..., 1, :], towards, senders)], -1
         )
         return torch.stack([towards, offset, closing], -2), pair, edges
 
@@ -246,11 +258,11 @@ def scene_mean(values: Tensor, mask: Tensor | None) -> Tensor:
     return (values * weight).sum(2, keepdim=True) / weight.sum(2, keepdim=True).clamp(min=1)
 
 
-def _acceleration_features(acceleration: Tensor, towards: Tensor) -> Tensor:
+def _acceleration_features(acceleration: Tensor, towards: Tensor, senders: Tensor | None) -> Tensor:
     """Each end's acceleration as a cosine with its edge and a log size, so that weak ones show."""
     size = acceleration.norm(dim=-1, keepdim=True) + ACCELERATION_FLOOR
     direction, level = 2 * acceleration / size, size.log() / 2 + 1
-    ends = at_receivers, at_senders
+    ends = at_receivers, partial(at_senders, senders=senders)
     cosines = [(end(direction) * towards).sum(-1, keepdim=True) for end in ends]
     return torch.cat([*cosines, *(end(level).expand_as(cosines[0]) for end in ends)], -1)
 

@@ -9,6 +9,7 @@ from memmods.models.objective import Loss, Objective, Target
 from memmods.models.options import Options
 from memmods.models.rollout import Forecast
 from memmods.models.step import Output
+from memmods.models.streaming import Past
 
 __all__ = [
     "DNRI",
@@ -23,6 +24,7 @@ __all__ = [
     "Objective",
     "Options",
     "Output",
+    "Past",
     "Prediction",
     "RelationalModel",
     "Ridge",

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from memmods.backends.graphs import replayed
 from memmods.backends.modes import readable
@@ -14,15 +15,19 @@ from memmods.checks import check_count
 from memmods.data import FeatureLayout, Trajectories
 from memmods.data.trajectories import spans, take_frames
 from memmods.graph import Frame, Scene
-from memmods.graph.edges import to_square
+from memmods.graph.edges import to_sparse_square, to_square
+from memmods.graph.neighbours import EMPTY
 from memmods.memory import MemoryTrace
 from memmods.models.decoder import Decoder, Prediction
 from memmods.models.inputs import Array, as_frames, as_future, check_resolution, frames_of, presence
+from memmods.models.limits import check_room
 from memmods.models.objective import Loss, Objective, target_of
 from memmods.models.own_loop import OwnLoop
 from memmods.models.recipes import Recipe, build_recipe
 from memmods.models.relations import RelationSource, most_probable, sampled
 from memmods.models.rollout import Forecast, Rollout
+from memmods.models.step import State
+from memmods.models.streaming import Past, extend
 from memmods.models.teacher_forcing import TeacherForcing
 
 FAR = 100
@@ -132,6 +137,7 @@ class RelationalModel(nn.Module):
         mask, device = presence(x, mask), self.device
         if not mask.any():
             return
+        check_room(self, 1, int(mask.sum(2).max()))
         self.frame.check_layout(layout or FeatureLayout.found_in(x, mask))
         check_resolution(self.frame.layout.positions(x), mask, self.frame.scale.dtype)
         for module in self.modules():
@@ -154,6 +160,7 @@ class RelationalModel(nn.Module):
         if x.shape[1] < 2:
             raise ValueError("expected at least 2 frames to learn from, got 1; pass longer scenes")
         learning = torch.is_grad_enabled() and not x.is_meta
+        check_room(self, len(x), x.shape[2], kept=learning * x.shape[1] // self.frame.stride)
         if learning and not self.calibrated:
             self._own_loop.normalise(self, x, mask)
         x, mask, _ = _from_first_frame(self._normalised(x, mask), mask)
@@ -175,15 +182,21 @@ class RelationalModel(nn.Module):
 
         The relation at ``t`` drives the move from frame ``t`` to ``t + 1``. It depends on no later
         frame, unless ``posterior`` asks for the estimate that also uses what followed.
+
+        With ``neighbours`` it is a sparse tensor, which lists only the edges that exist.
         """
         x, mask = self._checked(x, mask)
+        check_room(self, len(x), x.shape[2], kept=x.shape[1] // self.frame.stride)
         x, mask, first = _from_first_frame(self._normalised(x, mask), mask)
         with evaluating(self):
-            square = to_square(*self._edge_probabilities(x, mask, posterior))
+            found, scene = self._edge_probabilities(x, mask, posterior)
         time = torch.arange(x.shape[1], device=x.device) - first[:, None]
-        none = torch.eye(square.shape[-1], dtype=square.dtype, device=x.device)[0]
-        square = take_frames(square, time.clamp(min=0) // self.frame.stride)
-        return square.where((time >= 0)[..., None, None, None], none)
+        steps, begun = time.clamp(min=0) // self.frame.stride, (time >= 0)[..., None, None]
+        found = take_frames(found, steps)
+        if scene.senders is not None:
+            return to_sparse_square(found, take_frames(scene.senders, steps).where(begun, EMPTY))
+        present = None if scene.edge_mask is None else take_frames(scene.edge_mask, steps) & begun
+        return to_square(found, present)
 
     @torch.no_grad()
     def trace(self, x: Array, mask: Array | None = None) -> MemoryTrace:
@@ -193,9 +206,29 @@ class RelationalModel(nn.Module):
             return self.source.trace(self._scene(self._normalised(x, mask), mask))
 
     @torch.no_grad()
+    def observe(self, x: Array, mask: Array | None = None, past: Past | None = None) -> Past:
+        """Add frames to ``past``, at a cost that does not grow with it.
+
+        :meth:`forecast` takes the result in place of all the frames so far, and gives the same.
+        """
+        if not self.source.divisible:
+            raise TypeError("NRI reads its whole window anew; call forecast on the last frames")
+
+        def advance(x: Tensor, mask: Tensor | None, state: State) -> State:
+            x, mask = self._checked(x, mask)
+            rollout = self._rollout(direct=False, random=False, state=state)
+            rollout.observe_in_pieces(self._normalised(x, mask), mask)
+            return rollout.state
+
+        x, mask = self._checked(x, mask)
+        check_room(self, len(x), x.shape[2])
+        with evaluating(self):
+            return extend(past, x, presence(x, mask).to(self.device), self.frame.stride, advance)
+
+    @torch.no_grad()
     def forecast(
         self,
-        x: Array,
+        x: Array | Past,
         steps: int,
         mask: Array | None = None,
         *,
@@ -206,7 +239,7 @@ class RelationalModel(nn.Module):
         """Forecast ``steps`` frames after ``x``, for the entities present in its last frame.
 
         Args:
-            x: The frames seen.
+            x: The frames seen, or what :meth:`observe` made of them.
             steps: How many frames to forecast.
             mask: Where entities are present in ``x``.
             samples: If given, draw this many futures, along a new first axis of every field.
@@ -218,20 +251,24 @@ class RelationalModel(nn.Module):
         """
         check_count("steps", steps)
         check_count("samples", 1 if samples is None else samples)
+        state = None
+        if isinstance(x, Past):
+            if mask is not None:
+                raise ValueError("expected no mask with a Past, got one; pass it to observe")
+            state, mask, x = x.states[0], x.mask, x.x
         x, mask = self._checked(x, mask)
+        check_room(self, len(x) * (samples or 1), x.shape[2])
         arrivals, stays = as_future(arrivals, stays, x, steps, self.frame.stride, self.device)
         arrivals = None if arrivals is None else self.frame.normalise(arrivals)
         if samples is not None:
-            x = torch.cat([x] * samples)
-            mask, arrivals, stays = (
-                None if part is None else torch.cat([part] * samples)
-                for part in (mask, arrivals, stays)
-            )
+            given = x, mask, arrivals, stays, state
+            repeated = tree_map_only(Tensor, lambda part: torch.cat([part] * samples), given)
+            x, mask, arrivals, stays, state = repeated
         seen, random = self._normalised(x, mask), samples is not None
-        out = self.roll_out(seen, steps, mask, self.direct, random, arrivals, stays)
+        out = self.roll_out(seen, steps, mask, self.direct, random, arrivals, stays, state)
         frames = self.frame.restore(out.trajectory.to(x.device), x.dtype)
         out = out._replace(trajectory=frames.where(out.mask.to(x.device).unsqueeze(-1), 0))
-        return out if samples is None else Forecast(*(f.unflatten(0, (samples, -1)) for f in out))
+        return out if samples is None else Forecast(*(_by_sample(f, samples) for f in out))
 
     @torch.no_grad()
     def roll_out(
@@ -243,36 +280,42 @@ class RelationalModel(nn.Module):
         random: bool = False,
         arrivals: Tensor | None = None,
         stays: Tensor | None = None,
+        state: State | None = None,
     ) -> Forecast:
         """The work of :meth:`forecast`, from normalised frames to normalised frames."""
 
-        def follow(prediction: Prediction) -> Tensor:
-            return self.elbo.sample(prediction, direct) if random else prediction.last(direct)
-
         def run(x: Tensor, mask: Tensor | None, *future: Tensor | None) -> Forecast:
-            infer = partial(self.source.for_forecast, weigh=sampled if random else most_probable)
-            rollout = Rollout(self.frame, infer, self.decoder, follow)
+            rollout = self._rollout(direct, random, state or State())
             observe = rollout.observe_in_pieces if self.source.divisible else rollout.observe
             observe(x, mask)
             return rollout.run(steps, *future)
 
         with evaluating(self):
+            if state or self.frame.neighbours:  # no graph holds a state or a sparse tensor
+                return run(x, mask, arrivals, stays)
             return replayed(self, (steps, direct, random), run, x, mask, arrivals, stays)
+
+    def _rollout(self, direct: bool, random: bool, state: State) -> Rollout:
+        def follow(prediction: Prediction) -> Tensor:
+            return self.elbo.sample(prediction, direct) if random else prediction.last(direct)
+
+        infer = partial(self.source.for_forecast, weigh=sampled if random else most_probable)
+        return Rollout(self.frame, infer, self.decoder, follow, state)
 
     def _edge_probabilities(
         self, x: Tensor, mask: Tensor | None, posterior: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Those of each step of normalised frames, and which edges are present."""
+    ) -> tuple[Tensor, Scene]:
+        """Those of each step of normalised frames, and the scene that has those edges."""
         if posterior and self.elbo.has_posterior and self.source.learned_prior:
             output = self._teacher_forcing()(*self._steps_of(x, mask, x.shape[1]))
             target = target_of(self.frame, output.scene, x, mask, self.frame.stride)
-            return self.elbo.posterior(output, target), output.scene.edge_mask
+            return self.elbo.posterior(output, target), output.scene
         scene = self._scene(x, mask)
         if posterior:
             _, logits, _ = self.source(scene, None)
         else:
             (logits, _), _ = self.source.causal(scene, None)
-        return logits.softmax(-1), scene.edge_mask
+        return logits.softmax(-1), scene
 
     def _teacher_forcing(self) -> TeacherForcing:
         weigh = self.elbo.relation_weights
@@ -310,6 +353,12 @@ def _from_first_frame(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | 
     first, _ = spans(mask)
     frames = (first[:, None] + torch.arange(x.shape[1], device=x.device)) % x.shape[1]
     return take_frames(x, frames), take_frames(mask, frames), first
+
+
+def _by_sample(field: Tensor, samples: int) -> Tensor:
+    """Unflatten the first axis, of a sparse tensor too."""
+    size = len(field) // samples
+    return torch.stack([field.narrow_copy(0, size * n, size) for n in range(samples)])
 
 
 def _own_parts(**parts: tuple[nn.Module | None, type]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from memmods.graph import Scene
 class Edges(NamedTuple):
     """Relations as a decoder takes them. Every field starts ``(batch, time, receiver, other)``.
 
-    The ``other`` axis lists a receiver's ``entities - 1`` senders in order.
+    The ``other`` axis lists a receiver's ``entities - 1`` senders in order, or ``scene.senders``.
     """
 
     weights: Tensor

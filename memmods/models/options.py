@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
         identities: The number of entities, if each index means the same thing in every scene, as
             the joints of a skeleton do. Default recipe only.
         stride: Frames per model step, for finely sampled data. Default: 1. Default recipe only.
+        neighbours: If given, an entity receives edges from only this many of the nearest, so that
+            cost is linear in their number. Default recipe only, and not for ``NRI``.
         horizon: Frames that the outlook forecasts at once. Default: 25. Default recipe only.
         outlook_loss: What the outlook is trained to make small: the ``"squared"`` error, or the
             ``"distance"``, if you score displacement errors. Default recipe only.
@@ -74,6 +76,7 @@ class Options(TypedDict, total=False):
     symmetries: Sequence[str] | None
     identities: int | None
     stride: int | None
+    neighbours: int | None
     horizon: int | None
     outlook_loss: str | None
     outlook_gradient: float | None

@@ -109,30 +109,30 @@ class DynamicRelations(RelationSource):
         self.context_size = context_size
 
     def causal(self, scene: Scene, state: Any) -> tuple[Prior, Any]:
-        edges, present = self._embed(scene)
-        past, state = self.recurrence(edges, state, mask=present)
+        edges, flags = self._embed(scene)
+        past, state = self.recurrence(edges, state, **flags)
         return self._prior(scene, past), state
 
     def forward(self, scene: Scene, state: Any, after: Any = None) -> tuple[Prior, Tensor, Any]:
-        edges, present = self._embed(scene)
-        past, state = self.recurrence(edges, state, mask=present)
-        future, _ = self.reverse(edges, after, present)
+        edges, flags = self._embed(scene)
+        past, state = self.recurrence(edges, state, **flags)
+        future, _ = self.reverse(edges, after, **flags)
         prior = self._prior(scene, past)
         posterior = self.posterior_head(torch.cat([past, future], -1))
         return prior, posterior.reshape(prior.logits.shape), state
 
     def look_back(self, scene: Scene, after: Any) -> Any:
-        edges, present = self._embed(scene)
-        return self.reverse(edges, after, present)[1]
+        edges, flags = self._embed(scene)
+        return self.reverse(edges, after, **flags)[1]
 
-    def _embed(self, scene: Scene) -> tuple[Tensor, Tensor | None]:
-        """Edge embeddings and their mask, with edges on one axis, as the recurrence takes them."""
-        edges = self.encoder(scene.nodes, scene.edges, scene.mask).flatten(2, 3)
-        return edges, None if scene.edge_mask is None else scene.edge_mask.flatten(2)
+    def _embed(self, scene: Scene) -> tuple[Tensor, dict[str, Tensor]]:
+        """Edge embeddings with their mask and resets, on one axis, as the recurrence takes them."""
+        edges = self.encoder(scene.nodes, scene.edges, scene.mask, scene.senders).flatten(2, 3)
+        flags = {"mask": scene.edge_mask, "reset": scene.rewired}
+        return edges, {name: x.flatten(2) for name, x in flags.items() if x is not None}
 
     def _prior(self, scene: Scene, past: Tensor) -> Prior:
-        entities = scene.nodes.shape[2]
-        past = past.unflatten(2, (entities, entities - 1))
+        past = past.unflatten(2, _edge_shape(scene)[2:])
         return Prior(self.prior_head(past), past)
 
 
@@ -140,8 +140,8 @@ class MemoryRelations(DynamicRelations):
     """RelMem: the recurrence is a ``SharedAddressedMemory`` with one writer for each edge."""
 
     def trace(self, scene: Scene) -> MemoryTrace:
-        edges, present = self._embed(scene)
-        return self.recurrence.trace(edges, mask=present)
+        edges, flags = self._embed(scene)
+        return self.recurrence.trace(edges, **flags)
 
 
 class StaticRelations(RelationSource):
@@ -195,5 +195,9 @@ class FixedRelations(RelationSource):
         self.register_buffer("logits", 1e4 * (torch.eye(2)[edge_type] - 1), persistent=False)
 
     def causal(self, scene: Scene, state: None) -> tuple[Prior, None]:
-        batch, time, entities, _ = scene.nodes.shape
-        return Prior(self.logits.expand(batch, time, entities, entities - 1, 2)), None
+        return Prior(self.logits.expand(*_edge_shape(scene), 2)), None
+
+
+def _edge_shape(scene: Scene) -> tuple[int, ...]:
+    batch, time, entities, _ = scene.nodes.shape
+    return batch, time, entities, entities - 1 if scene.senders is None else scene.senders.shape[3]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from memmods.graph import Frame
-from memmods.graph.edges import to_square
+from memmods.graph.edges import edge_count, to_sparse_square, to_square
 from memmods.models.decoder import Decoder, Prediction
 from memmods.models.step import Infer, State, step
 from memmods.ops.recurrence import split_time
@@ -22,7 +22,8 @@ class Forecast(NamedTuple):
     trajectory: Tensor
     """``(batch, steps, entities, features)`` in the caller's units; 0 where not ``mask``."""
     relations: Tensor
-    """``(batch, steps, sender, receiver, edge_types)``: the prior that led into each frame."""
+    """``(batch, steps, sender, receiver, edge_types)``: the prior that led into each frame.
+    With ``neighbours`` it is a sparse tensor."""
     mask: Tensor
     """``(batch, steps, entities)``: which entities are present."""
 
@@ -51,7 +52,9 @@ class Rollout:
     def observe_in_pieces(self, x: Tensor, mask: Tensor | None) -> None:
         """The same, holding only a few frames' edges at a time."""
         batch, _, entities, _ = x.shape
-        length = self.frame.stride * max(PIECE_EDGES // (batch * entities**2), 1)
+        length = self.frame.stride * max(
+            PIECE_EDGES // (batch * edge_count(entities, self.frame.neighbours) + 1), 1
+        )
         for piece in split_time([x, mask], length, dim=1):
             self.observe(*piece)
 
@@ -60,7 +63,7 @@ class Rollout:
 
         Finite ``arrivals`` replace predictions, and entities leave where ``stays`` is false.
         """
-        stride, pieces = self.frame.stride, []
+        stride, pieces, graphs = self.frame.stride, [], []
         pending = known = None
         for done in range(0, steps, stride):
             if pending is None or pending.shape[1] < stride:
@@ -79,16 +82,20 @@ class Rollout:
                 x, mask = torch.where(known.unsqueeze(-1), arrivals[:, done, None], x), mask | known
             if stays is not None:
                 mask = mask & stays[:, done, None]
-            pieces.append((x, self._relations().expand(-1, stride, -1, -1, -1), mask))
+            pieces.append((x, mask))
+            graphs += [self._relations()] * stride
             if done + stride < steps:
                 self.observe(x, None if present is None and stays is None else mask)
-        return Forecast(*(torch.cat(parts, 1)[:, :steps] for parts in zip(*pieces, strict=True)))
+        x, mask = (torch.cat(parts, 1)[:, :steps] for parts in zip(*pieces, strict=True))
+        return Forecast(x, torch.cat(graphs[:steps], 1), mask)
 
     def _next_frames(self) -> Tensor:
         change = self.follow(self.output.prediction)
         return self.frame.advance(self.output.scene.origin[:, -1], change).transpose(1, 2)
 
     def _relations(self) -> Tensor:
-        present = self.output.scene.edge_mask
+        present, senders = self.output.scene.edge_mask, self.output.scene.senders
         probabilities = self.output.prior[:, -1:].detach().softmax(-1)
+        if senders is not None:
+            return to_sparse_square(probabilities, senders[:, -1:])
         return to_square(probabilities, None if present is None else present[:, -1:])

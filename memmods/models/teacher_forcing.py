@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from memmods.graph import Frame, Scene
-from memmods.graph.edges import edge_mask
+from memmods.graph.edges import edge_count, edge_mask
 from memmods.models.decoder import Decoder, Edges, Prediction
 from memmods.models.inputs import frames_of
 from memmods.models.relations import Relations, RelationSource, Weigh
@@ -37,10 +37,11 @@ class TeacherForcing:
 
     def __call__(self, x: Tensor, mask: Tensor | None) -> Output:
         batch, time, entities, _ = x.shape
-        edges = batch * entities * (entities - 1)
+        edges = batch * edge_count(entities, self.frame.neighbours)
+        most = WHOLE_EDGES if self.frame.neighbours is None else 2 * PIECE_EDGES
         if self.forced is not None and self.forced < time:
             return self._free_running(x, mask, self.forced)
-        if self.source.divisible and edges * time // self.frame.stride > WHOLE_EDGES:
+        if self.source.divisible and edges * time // self.frame.stride > most:
             return self._in_pieces(x, mask, self.frame.stride * max(PIECE_EDGES // edges, 1))
         return self._step(x, mask, State())[0]
 
@@ -75,14 +76,16 @@ class TeacherForcing:
     def _in_pieces(self, x: Tensor, mask: Tensor | None, length: int) -> Output:
         """Keep only the states between pieces, and compute the rest again in the backward pass."""
         pieces = split_time([x, mask], length, dim=1)
-        state, results = State(), []
+        state, results, graphs = State(), [], []
         for piece, after in zip(pieces, self._look_back(pieces), strict=True):
             output, state = checkpoint(self._step, *piece, state, after, use_reentrant=False)
+            graphs.append(output.scene.senders)
             tensors = vars(output.prediction).values()
             results.append((output.scene.origin, output.prior, output.posterior, *tensors))
         origin, prior, posterior, *fields = (torch.cat(x, 1) for x in zip(*results, strict=True))
         mask = None if mask is None else mask[:, :: self.frame.stride]
-        scene = Scene(origin, origin, mask, edge_mask(mask))
+        senders = None if graphs[0] is None else torch.cat(graphs, 1)
+        scene = Scene(origin, origin, mask, edge_mask(mask, senders), senders=senders)
         return Output(scene, type(output.prediction)(*fields), prior, posterior)
 
     def _look_back(self, pieces: list[tuple[Any, ...]]) -> list[Any]:

@@ -192,7 +192,7 @@ def score_relations(
     scored = ~torch.eye(labels.shape[-1], dtype=torch.bool).expand_as(labels)
     if mask is not None:
         scored = scored & (mask.unsqueeze(-1) & mask.unsqueeze(-2)).cpu()
-    guess, truth = relations.argmax(-1).cpu()[scored], labels.cpu()[scored]
+    guess, truth = relations.to_dense().argmax(-1).cpu()[scored], labels.cpu()[scored]
     types = max(relations.shape[-1], int(truth.max()) + 1)
     if types > 8:
         raise ValueError(f"expected at most 8 types to match to labels, got {types}")

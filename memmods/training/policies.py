@@ -114,7 +114,8 @@ class DefaultPolicy(Policy):
 
     def batch_size(self, model: RelationalModel, train: Trajectories, window: int) -> int:
         entities = float(train.mask.sum(-1).amax(1).float().mean())
-        edges = entities**2 * window / model.frame.stride
+        senders = min(entities, (model.frame.neighbours or math.inf) + 1)
+        edges = entities * senders * window / model.frame.stride
         return max(min(int(self.BATCH_EDGES / edges), super().batch_size(model, train, window)), 1)
 
     def defaults(self, steps_per_epoch: int) -> Defaults:

@@ -42,7 +42,7 @@ class DefaultRecipe(Recipe):
 
     name = "default"
     frame_type = RelativeFrame
-    frame_options = "velocities", "symmetries", "identities", "stride"
+    frame_options = "velocities", "symmetries", "identities", "stride", "neighbours"
 
     hidden_size: int = 64
     edge_size: int = 32
@@ -53,6 +53,7 @@ class DefaultRecipe(Recipe):
     symmetries: Sequence[str] = ()
     identities: int = 0
     stride: int = 1
+    neighbours: int | None = None
     horizon: int = 25
     outlook_loss: str = "squared"
     outlook_gradient: float | None = None
@@ -64,6 +65,8 @@ class DefaultRecipe(Recipe):
         self.identities = check_count("identities", self.identities, least=0)
         self.stride = check_count("stride", self.stride)
         self.horizon = check_count("horizon", self.horizon, least=self.stride)
+        if self.neighbours is not None:
+            self.neighbours = check_count("neighbours", self.neighbours)
         check_choice("outlook_loss", self.outlook_loss, HUBER_THRESHOLDS)
         check_choice("long_range", self.long_range, [None, False, True])
         self.long_range = None if self.long_range is None else bool(self.long_range)
@@ -98,7 +101,7 @@ class DefaultRecipe(Recipe):
             )
 
     def build_frame(self) -> RelativeFrame:
-        facts = self.symmetries, self.identities, self.stride, self.horizon
+        facts = self.symmetries, self.identities, self.stride, self.horizon, self.neighbours
         return RelativeFrame(self.features, self.velocities, *facts)
 
     def build_dynamic_relations(self, frame: RelativeFrame, memory: bool) -> RelationSource:
@@ -120,6 +123,8 @@ class DefaultRecipe(Recipe):
         )
 
     def build_static_relations(self, frame: RelativeFrame, window: int) -> StaticRelations:
+        if frame.neighbours is not None:
+            raise ValueError("NRI keeps one relation for a pair, and neighbours change; use DNRI")
         summary = MeanSummary(self._encoder(frame))
         uniform = torch.full((self.edge_types,), 1 / self.edge_types)
         return StaticRelations(summary, self._head(self.edge_size, self.edge_size), uniform)
@@ -158,7 +163,8 @@ class DefaultRecipe(Recipe):
         return elbo
 
     def adapt(self, model: Any, positions: Tensor, mask: Tensor) -> None:
-        if self.long_range is None and isinstance(model.elbo, LongRangeELBO):
+        undecided = self.long_range is None and model.frame.neighbours is None
+        if undecided and isinstance(model.elbo, LongRangeELBO):
             found = shows_long_range(positions, mask)
             for part in model.modules():
                 if isinstance(part, Reach):

@@ -72,6 +72,11 @@ class PaperRecipe(Recipe):
                 raise ValueError(f"expected no_relation_prior between 0 and 1, got {share}")
             self.no_relation_prior = float(share)
 
+    def check_frame(self, frame: Any) -> None:
+        super().check_frame(frame)
+        if frame.neighbours is not None:
+            raise ValueError("the paper recipe links every pair; give a frame without neighbours")
+
     def build_frame(self) -> Frame:
         return AbsoluteFrame(self.features)
 

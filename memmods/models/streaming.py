@@ -1,0 +1,43 @@
+"""What a model keeps of a stream of frames, so that each new one costs the same."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from memmods.models.step import State
+
+Advance = Callable[[Tensor, Tensor, State], State]
+
+
+class Past(NamedTuple):
+    """The frames so far, as :meth:`RelationalModel.observe` sums them up, at a fixed size."""
+
+    x: Tensor
+    """The frames of the latest step, which a forecast starts from."""
+    mask: Tensor
+    """Where entities are present in them."""
+    states: tuple[State, ...]
+    """The model's state before each of those frames. A forecast needs its last frame to be a step,
+    so a model with a ``stride`` follows that many interleaved series of steps."""
+
+
+def extend(past: Past | None, x: Tensor, mask: Tensor, stride: int, advance: Advance) -> Past:
+    """``past`` with more frames. ``advance`` takes a state over frames that end on a step."""
+    past = past or Past(x[:, :0], mask[:, :0], (State(),) * stride)
+    if (past.x.shape[0], *past.x.shape[2:]) != (x.shape[0], *x.shape[2:]):
+        raise ValueError(
+            f"expected {len(past.x)} scenes of {past.x.shape[2]} entities, as in past, got "
+            f"{tuple(x.shape)}; keep each entity's place, and leave NaN in those not yet taken"
+        )
+    held, added = past.x.shape[1], x.shape[1]
+    x, mask, states = torch.cat([past.x, x], 1), torch.cat([past.mask, mask], 1), []
+    for number in range(stride):
+        source = (number + added) % stride
+        frames = slice(max(held - stride + source, 0), max(held + added - stride + number, 0))
+        state = past.states[source]
+        states.append(
+            advance(x[:, frames], mask[:, frames], state) if frames.stop > frames.start else state
+        )
+    return Past(x[:, -stride:].clone(), mask[:, -stride:].clone(), tuple(states))
