@@ -37,7 +37,7 @@ def measure(entities: int, neighbours: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--entities", nargs="+", type=int, default=[200, 1000, 3000])
+    parser.add_argument("--entities", nargs="+", type=int, default=[200, 1000])
     parser.add_argument("--neighbours", type=int, default=8)
     options = parser.parse_args()
     torch.set_num_threads(1)

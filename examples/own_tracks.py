@@ -64,6 +64,7 @@ plots.trajectories(
     args.seen,
     forecast.trajectory[:1, :, : len(ids), : x.shape[-1] // 2],
     mask=mask,
+    ids=[ids],
 ).savefig(out / "forecast.png")
 related = 1 - model.relations(x, mask)[0, ..., 0].cpu().numpy()
 together = (mask[0, :, :, None] & mask[0, :, None, :]).sum(0)

@@ -39,7 +39,7 @@ elif args.system == "springs":
     schedule = {"seen": seen, "batch_size": 24, "steps": 2000, "learning_rate": 0.016}
 else:
     options = {"symmetries": ("translation", "isotropy"), "stride": 2, "horizon": steps}
-    schedule = {"seen": seen, "batch_size": 8, "steps": 1400, "learning_rate": 0.012}
+    schedule = {"seen": seen, "batch_size": 8, "steps": 3200, "learning_rate": 0.012}
 options["edge_types"] = 3 if long_past else 2  # none, attraction and repulsion
 for run in experiment.runs():
     sizes = WIDENED.get(run.name, {}) if long_past and args.recipe == "default" else {}

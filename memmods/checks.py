@@ -58,12 +58,25 @@ def entity_mask(name: str, mask: Tensor, x: Tensor) -> Tensor:
     return mask if mask.dim() == 3 else mask.unsqueeze(2).expand(x.shape[:3])
 
 
-def check_finite(x: Tensor, mask: Tensor) -> None:
+def check_finite(x: Tensor, mask: Tensor, name: str = "x") -> None:
     """No present entity has a NaN or an infinity, which would spread to its whole scene."""
     bad = ~x.isfinite() & mask.unsqueeze(-1)
     if bad.any():
         where = bad.nonzero()[0].tolist()
         raise ValueError(
             f"expected finite values where an entity is present, got {x[*where].item()} at "
-            f"x{where}; correct the value, or pass mask= with False there"
+            f"{name}{where}; correct the value, or pass mask= with False there"
         )
+
+
+def context_by_frame(context: Tensor, mask: Tensor) -> Tensor:
+    """Checked context for each flag of ``mask``, ``(batch, time, entities)``; 0 where absent."""
+    given = tuple(context.shape)
+    context = context.unsqueeze(1).expand(-1, mask.shape[1], -1, -1) if len(given) == 3 else context
+    if context.dim() != 4 or context.shape[:3] != mask.shape:
+        batch, time, entities = mask.shape
+        raise ValueError(
+            f"expected context of shape ({batch}, {entities}, size) or ({batch}, {time}, "
+            f"{entities}, size), got {given}; give it for each entity, or each entity and frame"
+        )
+    return context.to(mask.device).where(mask.unsqueeze(-1), 0)

@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
-from memmods.backends.modes import transformed, unreadable
+from memmods.backends.modes import map_tensors, transformed, unreadable
 
 Result = TypeVar("Result")
 
@@ -85,4 +84,4 @@ def forget_graphs(module: nn.Module) -> None:
 
 
 def _cloned(tensors: Any) -> Any:
-    return tree_map_only(Tensor, lambda x: x.detach().clone(), tensors)
+    return map_tensors(lambda x: x.detach().clone(), tensors)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module as registry
+from torch.utils._pytree import tree_map_only
 
 _UNREADABLE = ContextVar("unreadable", default=False)
 _PLAIN, _has_storage = (Tensor, nn.Parameter), torch._C._has_storage
@@ -162,3 +163,8 @@ def reference_gradients(
     )
     by_position = dict(zip(wanted, found, strict=True))
     return [by_position.get(i) for i in range(len(inputs))]
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """The same tuples, lists and dictionaries, with ``function`` applied to each tensor."""
+    return tree_map_only(Tensor, function, tree)

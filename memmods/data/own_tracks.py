@@ -1,6 +1,6 @@
 """The way in for users' own data."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ def read_tracks(
     position: Sequence[Hashable] | None = None,
     velocity: Sequence[Hashable] | None = None,
     scene: Hashable = None,
+    context: Sequence[Hashable] | Mapping[Hashable, Sequence[Hashable] | None] = (),
     window: int | None = None,
     step: float | None = None,
     names: Sequence[str] | None = None,
@@ -39,6 +40,9 @@ def read_tracks(
         velocity: One column for each coordinate. With the default positions, ``vx``, ``vy`` and
             ``vz`` if they exist. ``[]`` computes velocities even then.
         scene: The column that tells recordings apart. By default ``scene``, if it exists.
+        context: Columns of numbers that are known facts about an id. For categories, give a
+            mapping such as ``{"mass": None, "team": ["home", "away"]}``. Each category becomes one
+            flag, in the order listed, so that every file gives the same features.
         window: Cut each scene into scenes of this many frames, each with only its own ids.
             A long recording of many short-lived ids needs it.
         step: The time between frames, in seconds for timestamps. Times are rounded to it.
@@ -65,6 +69,8 @@ def read_tracks(
         raise ValueError(f"expected a step above 0, got {step}; give the time between frames")
     if decimal not in (None, ".", ","):
         raise ValueError(f"expected decimal='.' or ',', got {decimal!r}; give the decimal mark")
-    request = Columns(time, id, scene, position, velocity)
+    if not isinstance(context, Mapping):
+        context = dict.fromkeys([context] if isinstance(context, str) else context)
+    request = Columns(time, id, scene, position, velocity, context)
     table = read_observations(source, request, names, step, decimal, time_format, encoding)
     return Tracks(table, window)

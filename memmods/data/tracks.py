@@ -58,7 +58,11 @@ class Tracks(Trajectories):
         _check_size(shape, len(time))
         x, mask = np.zeros(shape), np.zeros(shape[:3], bool)
         x[piece, time, slot], mask[piece, time, slot] = table.x[rows], True
-        super().__init__(x, mask, velocities=True)
+        context = None
+        if table.context is not None:
+            context = np.zeros((*shape[:3], table.context.shape[1]))
+            context[piece, time, slot] = table.context[rows]
+        super().__init__(x, mask, context=context, velocities=True)
         self.scenes = [table.scenes[index] for index in scene[piece_row]]
         members = np.split(entity[member_row], counts.cumsum()[:-1])
         self.ids = [[table.ids[index] for index in indices] for indices in members]

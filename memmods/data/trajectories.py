@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from memmods.checks import check_count, check_finite, entity_mask
+from memmods.checks import check_count, check_finite, context_by_frame, entity_mask
 from memmods.data.layout import FeatureLayout
 
 
@@ -22,6 +22,8 @@ class Trajectories:
         mask: True where an entity is present. By default, wherever no feature is NaN.
             The stored ``x`` is zero where it is false.
         relations: Optional whole-number labels, for scoring inferred relations.
+        context: Known facts about each entity, for a model built with ``context=``. They may be
+            given without the time axis.
         velocities: Whether the second half of the features is the velocity of the first. By
             default it is, for an even number of features from 4 up, unless the motion in ``x``
             shows otherwise. The answer is kept as ``layout``, a :class:`FeatureLayout`.
@@ -30,6 +32,7 @@ class Trajectories:
         - x: ``(scenes, time, entities, features)``
         - mask: ``(scenes, time, entities)``
         - relations: ``(scenes, time, sender, receiver)``
+        - context: ``(scenes, time, entities, size)``
 
     >>> data = Trajectories(torch.zeros(8, 50, 3, 4))
     >>> data[:2].windows(20)
@@ -40,6 +43,7 @@ class Trajectories:
     mask: Tensor
     relations: Tensor | None
     layout: FeatureLayout
+    context: Tensor | None = None
 
     def __init__(
         self,
@@ -47,6 +51,7 @@ class Trajectories:
         mask: Tensor | ArrayLike | None = None,
         relations: Tensor | ArrayLike | None = None,
         *,
+        context: Tensor | ArrayLike | None = None,
         velocities: bool | FeatureLayout | None = None,
     ) -> None:
         x = as_tensor(x)
@@ -63,11 +68,21 @@ class Trajectories:
         check_finite(x, mask)
         if relations is not None:
             relations = _checked_relations(as_tensor(relations), x)
+        if context is not None:
+            context = context_by_frame(as_tensor(context), mask).to(x.dtype)
+            check_finite(context, mask, "context")
         if velocities is None:
             velocities = FeatureLayout.found_in(x, mask)
         elif not isinstance(velocities, FeatureLayout):
             velocities = FeatureLayout.of(x.shape[-1], velocities)
-        self.__dict__.update(x=x, mask=mask, relations=relations, layout=velocities)
+        self.__dict__.update(
+            x=x, mask=mask, relations=relations, layout=velocities, context=context
+        )
+
+    @property
+    def joined(self) -> Tensor:
+        """``x``, with any context as its last features."""
+        return self.x if self.context is None else torch.cat([self.x, self.context], -1)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -82,11 +97,17 @@ class Trajectories:
         """Select scenes. A single index keeps the scene axis."""
         rows = index if isinstance(index, slice) else as_tensor(index).reshape(-1)
         relations = None if self.relations is None else self.relations[rows]
-        return self.like(self.x[rows], self.mask[rows], relations)
+        return self._taken(rows, relations)
 
-    def like(self, x: Tensor, mask: Tensor, relations: Tensor | None = None) -> "Trajectories":
+    def like(
+        self,
+        x: Tensor,
+        mask: Tensor,
+        relations: Tensor | None = None,
+        context: Tensor | None = None,
+    ) -> "Trajectories":
         """Other scenes with the same feature layout."""
-        return Trajectories(x, mask, relations, velocities=self.layout)
+        return Trajectories(x, mask, relations, context=context, velocities=self.layout)
 
     def spans(self) -> tuple[Tensor, Tensor]:
         """Each scene's first frame that holds an entity, and the frame after its last."""
@@ -124,7 +145,11 @@ class Trajectories:
         if relations is not None:
             sender, receiver = entity[..., None], entity[..., None, :]
             relations = relations[scene[..., None], frame[..., None], sender, receiver]
-        return self.like(self.x[scene, frame, entity], self.mask[scene, frame, entity], relations)
+        return self._taken((scene, frame, entity), relations)
+
+    def _taken(self, index: Any, relations: Tensor | None) -> "Trajectories":
+        context = None if self.context is None else self.context[index]
+        return self.like(self.x[index], self.mask[index], relations, context)
 
     @staticmethod
     def stack(
@@ -180,9 +205,10 @@ def concatenate(parts: Sequence[Trajectories]) -> Trajectories:
     xs, masks = [], []
     for part in parts:
         padding = (0, entities - part.x.shape[2], 0, time - part.x.shape[1])
-        xs.append(torch.nn.functional.pad(part.x, (0, 0, *padding)))
+        xs.append(torch.nn.functional.pad(part.joined, (0, 0, *padding)))
         masks.append(torch.nn.functional.pad(part.mask, padding))
-    return parts[0].like(torch.cat(xs), torch.cat(masks))
+    x, context = torch.cat(xs).tensor_split([parts[0].x.shape[3]], -1)
+    return parts[0].like(x, torch.cat(masks), context=context if context.shape[3] else None)
 
 
 def with_velocities(positions: np.ndarray) -> np.ndarray:

@@ -36,7 +36,8 @@ class Frame(nn.Module, ABC):
 
     Attributes:
         layout: Which features are positions, and which velocities.
-        node_size: Features that a node sees.
+        context: How many known facts about each entity follow its features.
+        node_size: Features that a node sees, with its context.
         edge_size: Features that an edge sees, which may be 0.
         change_size: Numbers that a decoder predicts per entity and frame.
         stride: Frames per model step.
@@ -56,21 +57,52 @@ class Frame(nn.Module, ABC):
     lead_in: int = 1
     centre: Tensor
     scale: Tensor
+    context_centre: Tensor
+    context_scale: Tensor
 
-    def __init__(self, features: int, velocities: bool | None = None) -> None:
+    def __init__(self, features: int, velocities: bool | None = None, context: int = 0) -> None:
         super().__init__()
-        self.layout = FeatureLayout.of(features, velocities)
+        self.layout, self.context = FeatureLayout.of(features, velocities), context
+        if context:
+            self.register_buffer("context_centre", torch.zeros(context))
+            self.register_buffer("context_scale", torch.ones(context))
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
 
     def keywords(self) -> dict[str, Any]:
         """Arguments that build this frame again, if it is one of the package's."""
-        return {"features": self.layout.features, "velocities": self.layout.velocities}
+        features, velocities = self.layout.features, self.layout.velocities
+        return {"features": features, "velocities": velocities, "context": self.context}
+
+    def split(self, joined: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of frames, and the context that follows them."""
+        return joined[..., : len(self.centre)], joined[..., len(self.centre) :]
+
+    def calibrate_context(self, rows: Tensor) -> None:
+        """Give each fact of ``(rows, context)`` a mean of 0 and, unless constant, a spread of 1."""
+        spread, centre = torch.std_mean(rows.double(), 0, correction=0)
+        self.context_centre.copy_(centre)
+        self.context_scale.copy_(spread.where(spread > 1e-6 * centre.abs(), 1))
+
+    def normalise_context(self, context: Tensor) -> Tensor:
+        """As :meth:`normalise` does for features."""
+        return _standardised(context, self.context_centre, self.context_scale)
+
+    def see(self, joined: Tensor, mask: Tensor | None, state: Any) -> tuple[Scene, Any]:
+        """:meth:`observe`, and then :meth:`inform` if there is context."""
+        if not self.context:
+            return self.observe(joined, mask, state)
+        x, context = self.split(joined)
+        scene, state = self.observe(x, mask, state)
+        return self.inform(scene, context[:, (x.shape[1] - 1) % self.stride :: self.stride]), state
+
+    def inform(self, scene: Scene, context: Tensor) -> Scene:
+        """Add each entity's context to the scene."""
+        return scene._replace(nodes=torch.cat([scene.nodes, context], -1))
 
     def normalise(self, x: Tensor) -> Tensor:
         """From the caller's units. Large float64 coordinates are centred before any rounding."""
-        centre, scale = self.centre.to(x.device), self.scale.to(x.device)
-        return ((x - centre) / scale).to(scale.dtype).to(self.scale.device)
+        return _standardised(x, self.centre, self.scale)
 
     def restore(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """To the caller's units and dtype, on the device of ``x``."""
@@ -99,9 +131,9 @@ class Frame(nn.Module, ABC):
 class AbsoluteFrame(Frame):
     """The papers' frame: nodes see their coordinates, and every feature gets a residual."""
 
-    def __init__(self, features: int, velocities: bool | None = None) -> None:
-        super().__init__(features, velocities)
-        self.node_size = self.change_size = features
+    def __init__(self, features: int, velocities: bool | None = None, context: int = 0) -> None:
+        super().__init__(features, velocities, context)
+        self.node_size, self.change_size = features + context, features
 
     def calibrate(self, x: Tensor, mask: Tensor) -> None:
         centre, scale = self.layout.range(x[mask])
@@ -116,3 +148,7 @@ class AbsoluteFrame(Frame):
 
     def change(self, origin: Tensor, future: Tensor) -> Tensor:
         return future - origin.unsqueeze(-2)
+
+
+def _standardised(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+    return ((x - centre.to(x.device)) / scale.to(x.device)).to(scale.dtype).to(scale.device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -55,6 +55,7 @@ class RelativeFrame(Frame):
         stride: Frames per model step.
         horizon: The most frames that one change covers.
         neighbours: If given, an entity receives edges from only this many of the nearest.
+        context: How many known facts about each entity its node and its edges see.
     """
 
     band_scale: Tensor
@@ -71,8 +72,9 @@ class RelativeFrame(Frame):
         stride: int = 1,
         horizon: int = 1,
         neighbours: int | None = None,
+        context: int = 0,
     ) -> None:
-        super().__init__(features, velocities)
+        super().__init__(features, velocities, context)
         self.identities, self.stride, self.horizon = identities, stride, max(stride, horizon)
         self.symmetries = (symmetries,) if isinstance(symmetries, str) else tuple(symmetries)
         self.located, self.isotropic = "translation" not in symmetries, "isotropy" in symmetries
@@ -84,7 +86,7 @@ class RelativeFrame(Frame):
         self.register_buffer("distance_scale", torch.tensor(1.0))
         self.register_buffer("usual_place", torch.zeros(max(identities, 1), self.dimensions))
         self.register_buffer("place_scale", torch.tensor(1.0))
-        scene, _ = self.observe(torch.zeros(1, 1, max(identities, 2), features), None, None)
+        scene, _ = self.see(torch.zeros(1, 1, max(identities, 2), features + context), None, None)
         assert scene.edges is not None
         self.node_size, self.edge_size = scene.nodes.shape[-1], scene.edges.shape[-1]
         self.own_axes = scene.geometry.own_axes.shape[-2]
@@ -205,6 +207,17 @@ class RelativeFrame(Frame):
         geometry = Geometry(own, axes, edge_axes, pair, placed, self.kinematics.gain)
         graph = edge_mask(mask, senders), edges, geometry, senders, rewired
         return Scene(origin, torch.cat(nodes, -1), mask, *graph), state
+
+    def inform(self, scene: Scene, context: Tensor) -> Scene:
+        """Edges see the context of both their ends, so that a force can depend on it."""
+        ends = torch.broadcast_tensors(at_senders(context, scene.senders), at_receivers(context))
+        geometry, edges = scene.geometry, cast(Tensor, scene.edges)
+        pair, placed = (
+            torch.cat([geometry.pair, *ends], -1),
+            torch.cat([geometry.placed, context], -1),
+        )
+        geometry, edges = geometry._replace(pair=pair, placed=placed), torch.cat([edges, *ends], -1)
+        return super().inform(scene._replace(edges=edges, geometry=geometry), context)
 
     def _vector_features(self, vectors: Tensor) -> Tensor:
         """Features of ``(..., vector, dimension)``: coordinates, unless directions are hidden."""

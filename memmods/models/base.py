@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from memmods.backends.graphs import replayed
-from memmods.backends.modes import readable
+from memmods.backends.modes import map_tensors, readable
 from memmods.checks import check_count
 from memmods.data import FeatureLayout, Trajectories
 from memmods.data.trajectories import spans, take_frames
@@ -19,7 +18,17 @@ from memmods.graph.edges import to_sparse_square, to_square
 from memmods.graph.neighbours import EMPTY
 from memmods.memory import MemoryTrace
 from memmods.models.decoder import Decoder, Prediction
-from memmods.models.inputs import Array, as_frames, as_future, check_resolution, frames_of, presence
+from memmods.models.inputs import (
+    Array,
+    as_frames,
+    as_future,
+    check_resolution,
+    frames_of,
+    from_first_frame,
+    presence,
+    split_context,
+    with_context,
+)
 from memmods.models.limits import check_room
 from memmods.models.objective import Loss, Objective, target_of
 from memmods.models.own_loop import OwnLoop
@@ -40,6 +49,9 @@ class RelationalModel(nn.Module):
     Frames ``x`` are ``(batch, time, entities, features)``, in your own units. A ``mask``,
     ``(batch, time, entities)`` or ``(batch, time)``, is true where an entity is present; elsewhere
     ``x`` may be NaN. Without a mask, NaN marks the absent.
+
+    A model built with ``context=`` also needs ``context``, ``(batch, entities, size)`` or
+    ``(batch, time, entities, size)``, unless ``x`` holds it as its last features.
 
     Attributes:
         calibrated: Whether the normalisation has been set.
@@ -124,7 +136,9 @@ class RelationalModel(nn.Module):
         self._direct = direct and self.decoder.has_outlook
 
     @torch.no_grad()
-    def calibrate(self, x: Trajectories | Array, mask: Array | None = None) -> None:
+    def calibrate(
+        self, x: Trajectories | Array, mask: Array | None = None, *, context: Array | None = None
+    ) -> None:
         """Set the normalisation from training data, and the first time also :attr:`long_range`.
 
         :func:`memmods.fit` calls this. In a loop of your own, each batch does it until the
@@ -132,8 +146,10 @@ class RelationalModel(nn.Module):
         """
         layout = x.layout if isinstance(x, Trajectories) else None
         if isinstance(x, Trajectories):
-            mask, x = x.mask, x.x
-        x, mask = self._checked(x.cpu() if isinstance(x, Tensor) else x, mask, torch.device("cpu"))
+            mask, context, x = x.mask, x.context, x.x
+        x = x.cpu() if isinstance(x, Tensor) else x
+        x, mask = self._checked(x, mask, context, torch.device("cpu"))
+        x, facts = self.frame.split(x)
         mask, device = presence(x, mask), self.device
         if not mask.any():
             return
@@ -148,22 +164,24 @@ class RelationalModel(nn.Module):
         try:
             with torch.autocast("cpu", enabled=False):
                 self.frame.cpu().calibrate(x, mask)  # in float64, which not every device has
+                if self.frame.context:
+                    self.frame.calibrate_context(facts[mask])
         finally:
             self.frame.to(device)
         if not self.calibrated:
             self.recipe.adapt(self, self.frame.layout.positions(x), mask)
         self.calibrated = True
 
-    def forward(self, x: Array, mask: Array | None = None) -> Loss:
+    def forward(self, x: Array, mask: Array | None = None, context: Array | None = None) -> Loss:
         """The training loss, with its two parts."""
-        x, mask = self._checked(x, mask)
+        x, mask = self._checked(x, mask, context)
         if x.shape[1] < 2:
             raise ValueError("expected at least 2 frames to learn from, got 1; pass longer scenes")
         learning = torch.is_grad_enabled() and not x.is_meta
         check_room(self, len(x), x.shape[2], kept=learning * x.shape[1] // self.frame.stride)
         if learning and not self.calibrated:
             self._own_loop.normalise(self, x, mask)
-        x, mask, _ = _from_first_frame(self._normalised(x, mask), mask)
+        x, mask, _ = from_first_frame(self._normalised(x, mask), mask)
         if learning and self.calibrated and self.training and self._chooses_direct:
             self._direct = self._own_loop.prefers_outlook(self, x, presence(x, mask))
         inputs = mask
@@ -175,7 +193,14 @@ class RelationalModel(nn.Module):
         return self.elbo(self.frame, output, target)
 
     @torch.no_grad()
-    def relations(self, x: Array, mask: Array | None = None, *, posterior: bool = False) -> Tensor:
+    def relations(
+        self,
+        x: Array,
+        mask: Array | None = None,
+        *,
+        context: Array | None = None,
+        posterior: bool = False,
+    ) -> Tensor:
         """Probabilities ``(batch, time, sender, receiver, edge_types)``; type 0 is "no relation".
 
         The exception is a model of two types that found its forces to be :attr:`long_range`.
@@ -185,9 +210,9 @@ class RelationalModel(nn.Module):
 
         With ``neighbours`` it is a sparse tensor, which lists only the edges that exist.
         """
-        x, mask = self._checked(x, mask)
+        x, mask = self._checked(x, mask, context)
         check_room(self, len(x), x.shape[2], kept=x.shape[1] // self.frame.stride)
-        x, mask, first = _from_first_frame(self._normalised(x, mask), mask)
+        x, mask, first = from_first_frame(self._normalised(x, mask), mask)
         with evaluating(self):
             found, scene = self._edge_probabilities(x, mask, posterior)
         time = torch.arange(x.shape[1], device=x.device) - first[:, None]
@@ -199,14 +224,23 @@ class RelationalModel(nn.Module):
         return to_square(found, present)
 
     @torch.no_grad()
-    def trace(self, x: Array, mask: Array | None = None) -> MemoryTrace:
+    def trace(
+        self, x: Array, mask: Array | None = None, *, context: Array | None = None
+    ) -> MemoryTrace:
         """Where the relation memory reads and writes. Edges go by receiver, then sender."""
-        x, mask = self._checked(x, mask)
+        x, mask = self._checked(x, mask, context)
         with evaluating(self):
             return self.source.trace(self._scene(self._normalised(x, mask), mask))
 
     @torch.no_grad()
-    def observe(self, x: Array, mask: Array | None = None, past: Past | None = None) -> Past:
+    def observe(
+        self,
+        x: Array,
+        mask: Array | None = None,
+        past: Past | None = None,
+        *,
+        context: Array | None = None,
+    ) -> Past:
         """Add frames to ``past``, at a cost that does not grow with it.
 
         :meth:`forecast` takes the result in place of all the frames so far, and gives the same.
@@ -220,7 +254,7 @@ class RelationalModel(nn.Module):
             rollout.observe_in_pieces(self._normalised(x, mask), mask)
             return rollout.state
 
-        x, mask = self._checked(x, mask)
+        x, mask = self._checked(x, mask, context)
         check_room(self, len(x), x.shape[2])
         with evaluating(self):
             return extend(past, x, presence(x, mask).to(self.device), self.frame.stride, advance)
@@ -232,6 +266,7 @@ class RelationalModel(nn.Module):
         steps: int,
         mask: Array | None = None,
         *,
+        context: Array | None = None,
         samples: int | None = None,
         arrivals: Array | None = None,
         stays: Array | None = None,
@@ -242,6 +277,8 @@ class RelationalModel(nn.Module):
             x: The frames seen, or what :meth:`observe` made of them.
             steps: How many frames to forecast.
             mask: Where entities are present in ``x``.
+            context: If it has a time axis, it covers the frames seen, and the last of them then
+                holds, or also those to come. After :meth:`observe` it covers only those to come.
             samples: If given, draw this many futures, along a new first axis of every field.
                 Otherwise take the most probable relations, so that the result is repeatable.
             arrivals: ``(batch, steps, entities, features)``, NaN except for frames that are known,
@@ -251,24 +288,23 @@ class RelationalModel(nn.Module):
         """
         check_count("steps", steps)
         check_count("samples", 1 if samples is None else samples)
-        state = None
+        state, past = None, isinstance(x, Past)
         if isinstance(x, Past):
             if mask is not None:
                 raise ValueError("expected no mask with a Past, got one; pass it to observe")
             state, mask, x = x.states[0], x.mask, x.x
-        x, mask = self._checked(x, mask)
+        context, ahead = split_context(context, None if past else x, steps)
+        x, mask = self._checked(x, mask, None if past else context)
         check_room(self, len(x) * (samples or 1), x.shape[2])
-        arrivals, stays = as_future(arrivals, stays, x, steps, self.frame.stride, self.device)
-        arrivals = None if arrivals is None else self.frame.normalise(arrivals)
+        future = self._future(x, steps, arrivals, stays, ahead)
         if samples is not None:
-            given = x, mask, arrivals, stays, state
-            repeated = tree_map_only(Tensor, lambda part: torch.cat([part] * samples), given)
-            x, mask, arrivals, stays, state = repeated
+            given = x, mask, future, state
+            x, mask, future, state = map_tensors(lambda t: torch.cat([t] * samples), given)
         seen, random = self._normalised(x, mask), samples is not None
-        out = self.roll_out(seen, steps, mask, self.direct, random, arrivals, stays, state)
+        out = self.roll_out(seen, steps, mask, self.direct, random, *future, state)
         frames = self.frame.restore(out.trajectory.to(x.device), x.dtype)
         out = out._replace(trajectory=frames.where(out.mask.to(x.device).unsqueeze(-1), 0))
-        return out if samples is None else Forecast(*(_by_sample(f, samples) for f in out))
+        return out if samples is None else out.by_sample(samples)
 
     @torch.no_grad()
     def roll_out(
@@ -280,6 +316,7 @@ class RelationalModel(nn.Module):
         random: bool = False,
         arrivals: Tensor | None = None,
         stays: Tensor | None = None,
+        context: Tensor | None = None,
         state: State | None = None,
     ) -> Forecast:
         """The work of :meth:`forecast`, from normalised frames to normalised frames."""
@@ -292,8 +329,32 @@ class RelationalModel(nn.Module):
 
         with evaluating(self):
             if state or self.frame.neighbours:  # no graph holds a state or a sparse tensor
-                return run(x, mask, arrivals, stays)
-            return replayed(self, (steps, direct, random), run, x, mask, arrivals, stays)
+                return run(x, mask, arrivals, stays, context)
+            return replayed(self, (steps, direct, random), run, x, mask, arrivals, stays, context)
+
+    def _future(
+        self,
+        x: Tensor,
+        steps: int,
+        arrivals: Array | None,
+        stays: Array | None,
+        context: Tensor | None,
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        """What the caller knows of the frames after ``x``, checked and normalised."""
+        frame, expected = self.frame, (len(x), x.shape[2], self.frame.context)
+        arrivals, stays = as_future(
+            arrivals, stays, frame.split(x)[0], steps, frame.stride, self.device
+        )
+        if context is not None:
+            if (len(context), *context.shape[2:]) != expected:
+                raise ValueError(
+                    f"expected context for (batch, entities, size) = {expected}, got shape "
+                    f"{tuple(context.shape)}; give it as the model was trained with"
+                )
+            context = frame.normalise_context(context.to(x.device, x.dtype))
+        elif frame.context and arrivals is not None:
+            raise ValueError("expected the arrivals' context, got none; cover the frames to come")
+        return None if arrivals is None else frame.normalise(arrivals), stays, context
 
     def _rollout(self, direct: bool, random: bool, state: State) -> Rollout:
         def follow(prediction: Prediction) -> Tensor:
@@ -322,9 +383,19 @@ class RelationalModel(nn.Module):
         return TeacherForcing(self.frame, self.source, self.decoder, weigh, self.forced_frames)
 
     def _checked(
-        self, x: Array, mask: Array | None, device: torch.device | None = None
+        self,
+        x: Array,
+        mask: Array | None,
+        context: Array | None = None,
+        device: torch.device | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        x, mask = as_frames(x, mask, self.features, device or self.device)
+        """The frames, with any context as their last features, and their mask."""
+        size = self.frame.context
+        if size and context is None and getattr(x, "shape", ())[-1:] == (self.features,):
+            raise ValueError(f"expected context of size {size}, got none; pass context=")
+        features = self.features + size * (context is None)
+        x, mask = as_frames(x, mask, features, device or self.device)
+        x = x if context is None else with_context(x, mask, context, size)
         if self.fixed_entities not in (0, x.shape[2]):
             raise ValueError(
                 f"expected the {self.fixed_entities} entities that this model was built for, got "
@@ -335,7 +406,9 @@ class RelationalModel(nn.Module):
         return x, mask
 
     def _normalised(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        x, context = self.frame.split(x)
         x = self.frame.normalise(x)
+        x = torch.cat([x, self.frame.normalise_context(context)], -1) if self.frame.context else x
         return x if mask is None else x.masked_fill(~mask.unsqueeze(-1), 0)
 
     def _steps_of(self, x: Tensor, mask: Tensor | None, time: int) -> tuple[Tensor, Tensor | None]:
@@ -343,22 +416,7 @@ class RelationalModel(nn.Module):
         return frames_of(x, mask, time - (time - 1) % self.frame.stride)
 
     def _scene(self, x: Tensor, mask: Tensor | None) -> Scene:
-        return self.frame.observe(*self._steps_of(x, mask, x.shape[1]), None)[0]
-
-
-def _from_first_frame(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
-    """Move the padding at the start of each scene to its end. Also returns how much there was."""
-    if mask is None:
-        return x, None, torch.zeros(len(x), dtype=torch.long, device=x.device)
-    first, _ = spans(mask)
-    frames = (first[:, None] + torch.arange(x.shape[1], device=x.device)) % x.shape[1]
-    return take_frames(x, frames), take_frames(mask, frames), first
-
-
-def _by_sample(field: Tensor, samples: int) -> Tensor:
-    """Unflatten the first axis, of a sparse tensor too."""
-    size = len(field) // samples
-    return torch.stack([field.narrow_copy(0, size * n, size) for n in range(samples)])
+        return self.frame.see(*self._steps_of(x, mask, x.shape[1]), None)[0]
 
 
 def _own_parts(**parts: tuple[nn.Module | None, type]) -> dict[str, str]:

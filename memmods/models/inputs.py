@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from memmods.backends.modes import readable
-from memmods.checks import check_finite, check_tensor, entity_mask
-from memmods.data.trajectories import as_tensor, not_nan
+from memmods.checks import check_finite, check_tensor, context_by_frame, entity_mask
+from memmods.data.trajectories import as_tensor, not_nan, spans, take_frames
 
 Array = Tensor | np.ndarray
 
@@ -40,6 +40,37 @@ def as_frames(
     return x, None if mask.all() else mask.to(device)
 
 
+def with_context(x: Tensor, mask: Tensor | None, context: Array, size: int) -> Tensor:
+    """Checked frames with their ``context`` as further features."""
+    context, mask = as_tensor(context), presence(x, mask).to(x.device)
+    if context.shape[-1:] != (size,):
+        raise ValueError(
+            f"expected context of size {size}, got shape {tuple(context.shape)}; put the facts on "
+            "the last axis, and build the model with context= their number"
+        )
+    context = context_by_frame(context, mask).to(x.dtype)
+    if readable(x):
+        check_finite(context, mask, "context")
+    return torch.cat([x, context], -1)
+
+
+def split_context(
+    context: Array | None, x: Array | None, steps: int
+) -> tuple[Tensor | None, Tensor | None]:
+    """A forecast's context for the frames ``x``, and for those to come if that is known."""
+    if context is None:
+        return None, None
+    context, seen = as_tensor(context), 0 if x is None or x.ndim < 2 else x.shape[1]
+    if context.dim() != 4:
+        return context, context.unsqueeze(1) if context.dim() == 3 else None
+    if context.shape[1] not in (seen, seen + steps):
+        raise ValueError(
+            f"expected context for the {seen} frames seen, or for all {seen + steps}, got "
+            f"{context.shape[1]}; cut it to either"
+        )
+    return context[:, :seen], context[:, seen:] if context.shape[1] > seen else None
+
+
 def as_future(
     arrivals: Array | None,
     stays: Array | None,
@@ -68,6 +99,15 @@ def as_future(
 def frames_of(x: Tensor, mask: Tensor | None, count: int) -> tuple[Tensor, Tensor | None]:
     """The first ``count`` frames of ``x`` and of its mask."""
     return x[:, :count], None if mask is None else mask[:, :count]
+
+
+def from_first_frame(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Move the padding at the start of each scene to its end. Also returns how much there was."""
+    if mask is None:
+        return x, None, torch.zeros(len(x), dtype=torch.long, device=x.device)
+    first, _ = spans(mask)
+    frames = (first[:, None] + torch.arange(x.shape[1], device=x.device)) % x.shape[1]
+    return take_frames(x, frames), take_frames(mask, frames), first
 
 
 def presence(x: Tensor, mask: Tensor | None) -> Tensor:

@@ -68,7 +68,9 @@ def target_of(frame: Frame, scene: Scene, x: Tensor, mask: Tensor | None, ahead:
     if mask is None:
         mask = torch.ones_like(x[..., 0], dtype=torch.bool)
     steps, before = scene.origin.shape[1], frame.lead_in - 1
-    future = nn.functional.pad(x[:, 1:], (0, 0, 0, 0, 0, ahead)).unfold(1, ahead, frame.stride)
+    future = nn.functional.pad(frame.split(x)[0][:, 1:], (0, 0, 0, 0, 0, ahead)).unfold(
+        1, ahead, frame.stride
+    )
     span = nn.functional.pad(mask, (0, 0, before, ahead)).unfold(
         1, frame.lead_in + ahead, frame.stride
     )

@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
             with ``recipe="paper"``.
         entity_pool: ``(slots, slot_size)`` of each entity's memory. Default: (16, 8), or (32, 16)
             with ``recipe="paper"``.
+        context: How many known facts about each entity the model sees and never forecasts, such as
+            its team or mass. Default: 0.
         velocities: Whether the second half of the features is the velocity of the first. By
             default it is, for an even number of features from 4 up. Default recipe only.
         symmetries: What is true of the data: ``"translation"``, if it does not matter where things
@@ -72,6 +74,7 @@ class Options(TypedDict, total=False):
     relation_size: int | None
     relation_pool: Sequence[int] | None
     entity_pool: Sequence[int] | None
+    context: int | None
     velocities: bool | None
     symmetries: Sequence[str] | None
     identities: int | None

@@ -43,7 +43,7 @@ class OwnLoop:
         if self.batches % interval == 0:
             seen = max(int(spans(mask)[1].max()) // 2, 1)
             steps = min(x.shape[1] - seen, model.elbo.horizon)
-            truth = x[:, seen : seen + steps].detach()
+            truth, _ = model.frame.split(x[:, seen : seen + steps].detach())
             scored = mask[:, seen - 1 : seen + steps].cummin(1).values[:, 1:]
             self.errors /= 2
             for direct in False, True:

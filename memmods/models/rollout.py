@@ -27,6 +27,12 @@ class Forecast(NamedTuple):
     mask: Tensor
     """``(batch, steps, entities)``: which entities are present."""
 
+    def by_sample(self, samples: int) -> "Forecast":
+        """Split the first axis into samples and batch, in a way that suits sparse tensors too."""
+        size = len(self.mask) // samples
+        starts = range(0, len(self.mask), size)
+        return Forecast(*(torch.stack([x.narrow_copy(0, n, size) for n in starts]) for x in self))
+
 
 torch.serialization.add_safe_globals([Forecast])
 
@@ -48,6 +54,7 @@ class Rollout:
     def observe(self, x: Tensor, mask: Tensor | None) -> None:
         """Take in normalised frames, the last of which is a step."""
         self.output, self.state = step(self.frame, self.infer, self.decoder, x, mask, self.state)
+        self.context = self.frame.split(x[:, -1:])[1]
 
     def observe_in_pieces(self, x: Tensor, mask: Tensor | None) -> None:
         """The same, holding only a few frames' edges at a time."""
@@ -58,15 +65,19 @@ class Rollout:
         for piece in split_time([x, mask], length, dim=1):
             self.observe(*piece)
 
-    def run(self, steps: int, arrivals: Tensor | None, stays: Tensor | None) -> Forecast:
+    def run(
+        self, steps: int, arrivals: Tensor | None, stays: Tensor | None, context: Tensor | None
+    ) -> Forecast:
         """The next ``steps`` normalised frames.
 
         Finite ``arrivals`` replace predictions, and entities leave where ``stays`` is false.
+        Finite ``context`` replaces the last seen. It has a frame for each step, or one for all.
         """
         stride, pieces, graphs = self.frame.stride, [], []
         pending = known = None
+        changing = self.frame.context and context is not None and context.shape[1] > 1
         for done in range(0, steps, stride):
-            if pending is None or pending.shape[1] < stride:
+            if pending is None or pending.shape[1] < stride or changing:
                 pending = self._next_frames()
             elif known is not None:
                 pending = torch.where(
@@ -85,9 +96,19 @@ class Rollout:
             pieces.append((x, mask))
             graphs += [self._relations()] * stride
             if done + stride < steps:
+                x = self._with_context(x, context, done * bool(changing))
                 self.observe(x, None if present is None and stays is None else mask)
         x, mask = (torch.cat(parts, 1)[:, :steps] for parts in zip(*pieces, strict=True))
         return Forecast(x, torch.cat(graphs[:steps], 1), mask)
+
+    def _with_context(self, x: Tensor, context: Tensor | None, first: int) -> Tensor:
+        if not self.frame.context:
+            return x
+        now = self.context
+        if context is not None:
+            given = context[:, first : first + x.shape[1]][:, -1:]
+            now = given.where(given.isfinite(), now)
+        return torch.cat([x, now.expand(-1, x.shape[1], -1, -1)], -1)
 
     def _next_frames(self) -> Tensor:
         change = self.follow(self.output.prediction)

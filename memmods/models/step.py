@@ -36,8 +36,8 @@ class Output(NamedTuple):
 def step(
     frame: Frame, infer: Infer, decoder: Decoder, x: Tensor, mask: Tensor | None, state: State
 ) -> tuple[Output, State]:
-    """Take in normalised frames, the last of which is a step."""
-    scene, frame_state = frame.observe(x, mask, state.frame)
+    """Take in normalised frames, with any context, the last of which is a step."""
+    scene, frame_state = frame.see(x, mask, state.frame)
     (prior, posterior, edges), relation_state = infer(scene, state.relations)
     prediction, decoder_state = decoder(scene, edges.within(scene), state.decoder)
     state = State(frame_state, relation_state, decoder_state)

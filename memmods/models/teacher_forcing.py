@@ -53,7 +53,7 @@ class TeacherForcing:
 
     def _free_running(self, x: Tensor, mask: Tensor | None, forced: int) -> Output:
         """Infer static relations from all the true frames, and decode from the first few alone."""
-        scene, _ = self.frame.observe(x, mask, None)
+        scene, _ = self.frame.see(x, mask, None)
         (prior, posterior, edges), _ = self.source.for_training(scene, None, self.weigh)
 
         def held(now: Scene, state: None) -> tuple[Relations, None]:
@@ -64,12 +64,14 @@ class TeacherForcing:
         rollout.observe(*frames_of(x, mask, forced))
         early = rollout.output.prediction.change
         arrivals = stays = None
+        later, context = self.frame.split(
+            nn.functional.pad(x[:, forced:], (0, 0, 0, 0, 0, 1), value=torch.nan)
+        )
         if mask is not None:
             # An entity's first frame cannot be predicted. The last prediction is fed to nothing.
             stays = nn.functional.pad(mask[:, forced:], (0, 0, 0, 1), value=True)
-            arrivals = nn.functional.pad(x[:, forced:], (0, 0, 0, 0, 0, 1), value=torch.nan)
-            arrivals = arrivals.masked_fill(mask[:, forced - 1 :].unsqueeze(-1), torch.nan)
-        frames = rollout.run(x.shape[1] - forced + 1, arrivals, stays).trajectory
+            arrivals = later.masked_fill(mask[:, forced - 1 :].unsqueeze(-1), torch.nan)
+        frames = rollout.run(x.shape[1] - forced + 1, arrivals, stays, context).trajectory
         late = self.frame.change(scene.origin[:, forced:], frames[:, 1:].unsqueeze(-2))
         return Output(scene, Prediction(torch.cat([early, late], 1)), prior, posterior)
 
@@ -92,11 +94,11 @@ class TeacherForcing:
         """For each piece, what its posterior needs of the later ones."""
         frame_states = [None]
         for x, mask in pieces[:-1]:
-            frame_states.append(self.frame.observe(x, mask, frame_states[-1])[1])
+            frame_states.append(self.frame.see(x, mask, frame_states[-1])[1])
 
         def look_back(number: int, after: Any) -> Any:
             x, mask = pieces[number]
-            scene, _ = self.frame.observe(x, mask, frame_states[number])
+            scene, _ = self.frame.see(x, mask, frame_states[number])
             return self.source.look_back(scene, after)
 
         afters = [None]

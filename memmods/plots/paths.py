@@ -17,7 +17,9 @@ _STYLES: dict[str, dict[str, Any]] = {
     "seen": {"linewidth": 2.6, "alpha": 0.28},
     "true": {"linewidth": 1.1},
     "forecast": {"linewidth": 2, "linestyle": (0, (2, 1.5))},
+    "futures": {"linewidth": 0.7, "alpha": 0.3},
 }
+_TEXT: dict[str, Any] = {"fontsize": 8, "color": canvas.INK, "parse_math": False}
 
 
 def trajectories(
@@ -26,7 +28,10 @@ def trajectories(
     forecast: Values | None = None,
     *,
     mask: Values | None = None,
+    futures: Values | None = None,
     relations: Values | None = None,
+    ids: Sequence[Sequence[object]] | None = None,
+    axis_names: Sequence[object] | None = None,
     court: bool = False,
     titles: Sequence[object] | None = None,
 ) -> "Figure":
@@ -39,13 +44,17 @@ def trajectories(
         seen: How many of them came before the forecast.
         forecast: The frames that a model gave after those.
         mask: True where an entity is present. Past the end of ``x``, its last frame holds.
+        futures: Several forecasts, drawn as a fan.
         relations: Strengths from 0 to 1, drawn as arrows at the last seen frame.
+        ids: For each scene, the names of its entities, as ``Tracks.ids`` has them.
+        axis_names: For the horizontal and the vertical axis.
         court: Draw a basketball court underneath, for positions in feet.
         titles: One for each scene.
 
     Shapes:
         - x: ``(scenes, time, entities, features)``; mask: ``(scenes, time, entities)``
         - forecast: ``(scenes, steps, entities, features)``
+        - futures: ``(samples, scenes, steps, entities, features)``
         - relations: ``(scenes, sender, receiver)``
 
     >>> x = np.random.default_rng(0).normal(size=(2, 20, 3, 4)).cumsum(1)
@@ -63,13 +72,21 @@ def trajectories(
     paths = {"seen": points[:, :seen]}
     if seen < time:
         paths["true"] = points[:, seen - 1 :]
+
+    def onward(values: np.ndarray) -> np.ndarray:
+        frames = np.minimum(seen + np.arange(values.shape[1]), time - 1)
+        ahead = _points(values, seen, present[:, frames])
+        return np.concatenate([points[:, seen - 1 : seen], ahead], axis=1)
+
+    sizes = {"scenes": scenes, "steps": None, "entities": entities, "features": None}
     if forecast is not None:
-        forecast = canvas.checked(
-            "forecast", forecast, scenes=scenes, steps=None, entities=entities, features=None
-        )
-        frames = np.minimum(seen + np.arange(forecast.shape[1]), time - 1)
-        ahead = _points(forecast, seen, present[:, frames])
-        paths["forecast"] = np.concatenate([points[:, seen - 1 : seen], ahead], axis=1)
+        paths["forecast"] = onward(canvas.checked("forecast", forecast, **sizes))
+    if futures is not None:
+        futures = canvas.checked("futures", futures, samples=None, **sizes)
+        paths["futures"] = np.stack([*map(onward, futures)], axis=-2)
+    if ids is not None:
+        canvas.checked_labels("lists of ids", ids, scenes)
+    labels = canvas.checked_labels("axis_names", axis_names or ["", ""], 2)
     if relations is not None:
         relations = canvas.checked(
             "relations", relations, scenes=scenes, sender=entities, receiver=entities
@@ -89,6 +106,10 @@ def trajectories(
             draw_court(axes)
         elif x.shape[-1] > 1:
             axes.set_aspect("equal", adjustable="datalim")
+        for name, point in zip(ids[scene] if ids else (), points[scene, seen - 1], strict=False):
+            axes.annotate(str(name), point, (5, 5), textcoords="offset points", **_TEXT)
+        axes.set_xlabel(labels[0], **_TEXT)
+        axes.set_ylabel(labels[1], **_TEXT)
         canvas.set_title(axes, names[scene])
     canvas.legend(figure, {kind: {"color": canvas.INK, **_STYLES[kind]} for kind in paths})
     return figure
@@ -106,5 +127,7 @@ def _draw(axes: "Axes", paths: dict[str, np.ndarray]) -> None:
     for entity, now in enumerate(paths["seen"][-1]):
         color = canvas.colour(entity)
         for kind, path in paths.items():
-            axes.plot(*path[:, entity].T, color=color, label=kind, **_STYLES[kind])
+            axes.plot(
+                *np.moveaxis(path[:, entity], -1, 0), color=color, label=kind, **_STYLES[kind]
+            )
         axes.plot(*now, "o", color=color, markersize=6.5, markeredgecolor="white", zorder=3)

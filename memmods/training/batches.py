@@ -38,6 +38,7 @@ class Batches:
 
     def __init__(self, data: Trajectories, window: int, size: int, seed: int) -> None:
         self.data, self.window, self.seed = data, window, seed
+        self.joined = data.joined
         first, end = (bound.cpu() for bound in data.spans())
         stretches = (end - first + window - 1) // window
         self.scene = torch.repeat_interleave(stretches)
@@ -60,4 +61,4 @@ class Batches:
         rows = order[number * self.size : (number + 1) * self.size]
         start = starts[rows, None].clamp(max=self.data.x.shape[1] - self.window)
         index = self.scene[rows, None], start + torch.arange(self.window)
-        return self.data.x[index], self.data.mask[index]
+        return self.joined[index], self.data.mask[index]

@@ -29,7 +29,9 @@ def describe_run(
         "dtype": str(model.frame.scale.dtype),
         "frozen weights": [name for name, p in model.named_parameters() if not p.requires_grad],
         "policy": type(policy).__name__,
-        "data": _digest(tensor for part in data for tensor in (part.x.cpu().double(), part.mask)),
+        "data": _digest(
+            tensor for part in data for tensor in (part.joined.cpu().double(), part.mask)
+        ),
     }
     return keywords | asdict(schedule) | kind
 

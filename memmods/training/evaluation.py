@@ -53,7 +53,7 @@ def evaluate(
         model: A model, or a function ``(x, steps, mask) -> trajectory`` such as
             :func:`~memmods.models.constant_velocity`. If it has a parameter ``layout``, that is
             given the data's.
-        data: Scenes of at least ``seen + steps`` frames.
+        data: Scenes of at least ``seen + steps`` frames. A model gets the context of those seen.
         seen: Frames given.
         steps: Frames forecast.
         units: What the squared error is relative to. By default it is half the widest range of a
@@ -65,14 +65,19 @@ def evaluate(
     check_span(data, seen, steps)
     sums = ErrorSums(model, data, units, steps)
     for piece in pieces(data):
-        x, mask = piece.x[:, : seen + steps], piece.mask[:, : seen + steps]
+        x, mask = piece.joined[:, : seen + steps], piece.mask[:, : seen + steps]
         if isinstance(model, RelationalModel):
             x, mask = to_model(model, x, mask)
         forecast = forecast_by(model, x[:, :seen], steps, mask[:, :seen], data.layout)
         scored = staying(mask, seen)
         if whole_tracks:
             scored = scored & mask.all(1, keepdim=True)
-        sums.add(forecast, x[:, seen:], scored, torch.arange(steps, device="cpu")[:, None])
+        sums.add(
+            forecast,
+            x[:, seen:, :, : data.layout.features],
+            scored,
+            torch.arange(steps, device="cpu")[:, None],
+        )
     return sums.errors()
 
 
@@ -90,11 +95,17 @@ def evaluate_arrivals(
     """
     sums = ErrorSums(model, data, units, steps)
     for piece in pieces(data):
-        x, mask = to_model(model, piece.x, piece.mask)
+        x, mask = to_model(model, piece.joined, piece.mask)
+        x, context = model.frame.split(x)
         ahead = mask.cumsum(1) - seen
         known = x.masked_fill(~(mask & (ahead < 1)).unsqueeze(-1).to(x.device), torch.nan)
         out = model.forecast(
-            x[:, :1], x.shape[1] - 1, mask[:, :1], arrivals=known[:, 1:], stays=mask[:, 1:]
+            x[:, :1],
+            x.shape[1] - 1,
+            mask[:, :1],
+            arrivals=known[:, 1:],
+            stays=mask[:, 1:],
+            context=context if model.frame.context else None,
         )
         scored = out.mask & (ahead[:, 1:] >= 1) & (ahead[:, 1:] <= steps)
         sums.add(out.trajectory, x[:, 1:], scored, ahead[:, 1:] - 1)
@@ -110,13 +121,23 @@ def check_span(data: Trajectories, seen: int, steps: int) -> None:
         )
 
 
+def check_context(model: Forecaster, data: Trajectories) -> None:
+    """Refuse a model that lacks the data's context, or would ignore it. A function gets none."""
+    size = 0 if data.context is None else data.context.shape[3]
+    if isinstance(model, RelationalModel) and size != model.frame.context:
+        raise ValueError(
+            f"expected data with context of size {model.frame.context}, got {size}; build the "
+            f"model with context={size}, or the data as Trajectories(x, mask, context=...)"
+        )
+
+
 def forecast_by(
     model: Forecaster, x: Tensor, steps: int, mask: Tensor, layout: FeatureLayout
 ) -> Tensor:
-    """The trajectory that a model or a function forecasts."""
+    """The trajectory that a model or a function forecasts from frames and any context."""
     if isinstance(model, RelationalModel):
         return model.forecast(for_device(x, model.device), steps, mask.to(model.device)).trajectory
-    wanted = "layout" in inspect.signature(model).parameters
+    x, wanted = x[..., : layout.features], "layout" in inspect.signature(model).parameters
     forecast = model(x, steps, mask, **({"layout": layout} if wanted else {}))
     if forecast.shape != (shape := (len(x), steps, *x.shape[2:])):
         raise ValueError(
@@ -151,6 +172,7 @@ class ErrorSums:
     def __init__(
         self, model: Forecaster, data: Trajectories, units: Trajectories | Tensor | None, steps: int
     ) -> None:
+        check_context(model, data)
         self.layout = layout_for(model, data)
         if units is None:
             units = self.layout.range(data.x[data.mask].cpu())[1]

@@ -8,7 +8,14 @@ from torch import Tensor
 from memmods.data import Tracks, Trajectories
 from memmods.models.inputs import Array
 from memmods.training.batches import SCORED_EDGES
-from memmods.training.evaluation import Forecaster, check_span, forecast_by, layout_for, staying
+from memmods.training.evaluation import (
+    Forecaster,
+    check_context,
+    check_span,
+    forecast_by,
+    layout_for,
+    staying,
+)
 
 SHIFTS = 4
 """Pasts that a sender is given in each scene: its own, and those from three other scenes."""
@@ -48,6 +55,7 @@ def influence(model: Forecaster, data: Trajectories | Array, seen: int, steps: i
     """
     data = data if isinstance(data, Trajectories) else Trajectories(data)
     check_span(data, seen, steps)
+    check_context(model, data)
     scenes, _, entities, _ = data.x.shape
     if scenes < SHIFTS:
         raise ValueError(
@@ -89,14 +97,18 @@ def _errors(
     model: Forecaster, data: Trajectories, seen: int, steps: int, sender: int, donors: Tensor
 ) -> Tensor:
     """Mean displacement errors ``(scenes, entities)``, with the sender's past from ``donors``."""
-    errors, layout = [], layout_for(model, data)
+    errors, layout, joined = [], layout_for(model, data), data.joined
     size = max(SCORED_EDGES // data.x.shape[2] ** 2, 1)
     for rows in torch.arange(len(data), device="cpu").split(size):
-        x, mask = data.x[rows, : seen + steps], data.mask[rows, : seen + steps]
-        for part, whole in (x, data.x), (mask, data.mask):
+        x, mask = joined[rows, : seen + steps], data.mask[rows, : seen + steps]
+        for part, whole in (x, joined), (mask, data.mask):
             part[:, :seen, sender] = whole[donors[rows], :seen, sender]
         forecast = forecast_by(model, x[:, :seen], steps, mask[:, :seen], data.layout)
-        distance = layout.positions(forecast.cpu() - x[:, seen:].cpu()).double().norm(dim=-1)
+        distance = (
+            (layout.positions(forecast).cpu() - layout.positions(x[:, seen:]).cpu())
+            .double()
+            .norm(dim=-1)
+        )
         scored = staying(mask, seen).cpu()
         if not distance[scored].isfinite().all():
             raise FloatingPointError(

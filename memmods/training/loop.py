@@ -13,6 +13,7 @@ from memmods.training.augment import Augment, AugmentedBatches
 from memmods.training.batches import Batches
 from memmods.training.checkpoints import RunFolder, describe_run
 from memmods.training.devices import join_processes, own_random_state
+from memmods.training.evaluation import check_context
 from memmods.training.files import PathLike
 from memmods.training.policies import POLICIES, Policy, Schedule
 from memmods.training.run import History, Run
@@ -62,8 +63,8 @@ def fit(
         validations: How many times to validate. Default: 5, or after every epoch under the paper
             recipe.
         augment: Changes each training batch, ``(batch, time, entities, features)`` in your units.
-            NaN marks the absent, in what it takes and returns. Draw its random numbers from torch,
-            which ``seed`` then decides.
+            Any context follows as further features. NaN marks the absent, in what it takes and
+            returns. Draw its random numbers from torch, which ``seed`` then decides.
         policy: The optimisers, learning rates and validation, in place of the recipe's.
         seed: Decides the batches and every random draw.
         folder: Where to keep a checkpoint. The same call resumes from it, to the same result as
@@ -141,6 +142,7 @@ def _checked(name: str, data: Trajectories | Array, model: RelationalModel) -> T
             f"expected {name} with {model.features} features, got shape {tuple(data.x.shape)}; "
             f"put the features last, or build the model with features={data.x.shape[-1]}"
         )
+    check_context(model, data)
     if not (data.mask[:, 1:] & data.mask[:, :-1]).any():
         raise ValueError(
             f"expected an entity that is present in two frames running, got none in {name} of "

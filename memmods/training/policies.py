@@ -95,7 +95,7 @@ class PaperPolicy(Policy):
 
         def negative_log_likelihood() -> float:
             total = sum(
-                float(model(*to_model(model, piece.x, piece.mask)).nll) * len(piece)
+                float(model(*to_model(model, piece.joined, piece.mask)).nll) * len(piece)
                 for piece in pieces(windows)
             )
             return total / len(windows)

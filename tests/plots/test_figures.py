@@ -28,6 +28,17 @@ def test_trajectories_draw_each_part_and_nothing_absent():
     np.testing.assert_array_equal(drawn(axes, "forecast")[1], expected)
 
 
+def test_trajectories_draw_a_fan_and_names_as_text():
+    x, futures = torch.randn(1, 4, 3, 2), torch.randn(6, 1, 2, 3, 2)
+    figure = plots.trajectories(x, 4, futures=futures, ids=[AWKWARD], axis_names=AWKWARD[:2])
+    figure.savefig(io.BytesIO())
+    (axes,) = figure.axes
+    assert [text.get_text() for text in axes.texts] == AWKWARD
+    assert [axes.get_xlabel(), axes.get_ylabel()] == AWKWARD[:2]
+    np.testing.assert_array_equal(axes.texts[2].xy, x[0, 3, 2])
+    np.testing.assert_array_equal(drawn(axes, "futures")[6 + 4][1:], futures[4, 0, :, 1])
+
+
 def test_one_coordinate_is_drawn_against_the_frame():
     figure = plots.trajectories(np.full((1, 2, 1, 1), 7), 2, np.full((1, 1, 1, 1), 9))
     assert drawn(figure.axes[0], "forecast")[0].tolist() == [[1, 7], [2, 9]]

@@ -24,8 +24,8 @@ def read_delimited(
         skipped, header = 0, list(names)
         delimiter = min(_DELIMITERS, key=lambda mark: abs(len(_cells(first, mark)) - len(header)))
     columns = request.find(header)
-    keys = [header.index(str(name)) for name in columns.keys]
-    features = [header.index(str(name)) for name in columns.features]
+    keys = [header.index(str(name)) for name in columns.texts]
+    features = [header.index(str(name)) for name in columns.numbers]
     # Empty lines stand in for line 0 and the header, so that the index counts the file's lines.
     # A spare column takes the empty cell after a trailing delimiter.
     body = "\n" * (skipped + 1) + "\n".join(lines[skipped:])
@@ -47,7 +47,7 @@ def read_delimited(
         raise _bad_line(body, delimiter, spare) from None
     if table[spare].notna().any():
         raise _bad_line(body, delimiter, spare)
-    table = table[keys + features].set_axis(columns.keys + columns.features, axis=1)
+    table = table[keys + features].set_axis(columns.texts + columns.numbers, axis=1)
     return table.rename_axis("line"), columns
 
 

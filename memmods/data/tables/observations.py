@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from memmods.data.files import read_text
-from memmods.data.tables.cells import has_decimal_commas, labels, numbers, row_name
+from memmods.data.tables.cells import has_decimal_commas, labels, numbers, refuse, row_name
 from memmods.data.tables.clock import Clock, read_clock
 from memmods.data.tables.columns import Columns
 from memmods.data.tables.delimited import read_delimited
@@ -26,6 +26,7 @@ class Observations:
     ids: list[Hashable]
     columns: Columns
     clock: Clock
+    context: np.ndarray | None = None
 
 
 def read_observations(
@@ -42,7 +43,7 @@ def read_observations(
         if any(name is not None and name not in source.columns for name in source.index.names):
             source = source.reset_index()
         columns = request.find(list(source.columns))
-        table = source[columns.keys + columns.features]
+        table = source[columns.texts + columns.numbers]
         return _observe(table, columns, step, decimal or _comma(table, columns), time_format)
     text = read_text(source, encoding)
     try:
@@ -56,7 +57,7 @@ def read_observations(
 
 def _comma(table: pd.DataFrame, columns: Columns) -> str | None:
     """One column with decimal commas settles the mark for all, so that 1.000 is a thousand."""
-    names = [*columns.features, columns.time]
+    names = [*columns.numbers, columns.time]
     return "," if any(has_decimal_commas(table[name]) for name in names) else None
 
 
@@ -99,4 +100,23 @@ def _observe(
             f"expected an id with values for all of {columns.features} at two times or more, got "
             "none; fill them in, or choose the columns with position= and velocity="
         )
-    return Observations(scene[order], entity[order], frame[order], x, scenes, ids, columns, clock)
+    facts = [_fact(table[n].iloc[order], kinds, decimal) for n, kinds in columns.context.items()]
+    records = scene[order], entity[order], frame[order], x
+    return Observations(*records, scenes, ids, columns, clock, np.hstack(facts) if facts else None)
+
+
+def _fact(column: pd.Series, kinds: Sequence[Hashable] | None, decimal: str | None) -> np.ndarray:
+    """A column of context, ``(records, size)``: its number, or a flag for each of its ``kinds``."""
+    if kinds is None:
+        try:
+            values = numbers(column, decimal)
+        except ValueError as error:
+            advice = f"For categories, pass context={{{column.name!r}: [their names]}}"
+            raise ValueError(f"{error}. {advice}") from None
+        refuse(column, values.isna(), "a number", "fill it in, as context must be known")
+        return values.to_numpy(float)[:, None]
+    codes, found = labels(column)
+    flags = [[cell == kind or str(cell) == str(kind) for kind in kinds] for cell in found]
+    known = np.array(flags, float)[codes]
+    refuse(column, ~known.any(1), f"one of {list(kinds)}", "correct it, or list it in context=")
+    return known

@@ -34,9 +34,11 @@ class Recipe(ABC):
     relation_size: int
     relation_pool: tuple[int, int]
     entity_pool: tuple[int, int]
+    context: int = 0
 
     def __post_init__(self) -> None:
         self.edge_types = check_count("edge_types", self.edge_types, least=2)
+        self.context = check_count("context", self.context, least=0)
         for name in "features", "hidden_size", "edge_size", "relation_size":
             setattr(self, name, check_count(name, getattr(self, name)))
         for name in "relation_pool", "entity_pool":
@@ -55,11 +57,12 @@ class Recipe(ABC):
 
     def check_frame(self, frame: Any) -> None:
         """Refuse a frame of the caller's that contradicts these options."""
-        if frame.layout.features != self.features:
-            raise ValueError(
-                f"expected a frame of {self.features} features, got {frame.layout.features}; "
-                "give the frame and the model the same number"
-            )
+        for name, size in ("features", frame.layout.features), ("context", frame.context):
+            if size != getattr(self, name):
+                raise ValueError(
+                    f"expected a frame of {getattr(self, name)} {name}, got {size}; "
+                    "give the frame and the model the same number"
+                )
 
     def adapt(self, model: Any, positions: Tensor, mask: Tensor) -> None:  # noqa: B027
         """Settle from an untrained model's data what its options left open."""

@@ -102,7 +102,7 @@ class DefaultRecipe(Recipe):
 
     def build_frame(self) -> RelativeFrame:
         facts = self.symmetries, self.identities, self.stride, self.horizon, self.neighbours
-        return RelativeFrame(self.features, self.velocities, *facts)
+        return RelativeFrame(self.features, self.velocities, *facts, self.context)
 
     def build_dynamic_relations(self, frame: RelativeFrame, memory: bool) -> RelationSource:
         size, (slots, slot_size) = self.relation_size, self.relation_pool

@@ -78,7 +78,7 @@ class PaperRecipe(Recipe):
             raise ValueError("the paper recipe links every pair; give a frame without neighbours")
 
     def build_frame(self) -> Frame:
-        return AbsoluteFrame(self.features)
+        return AbsoluteFrame(self.features, context=self.context)
 
     def build_dynamic_relations(self, frame: Frame, memory: bool) -> RelationSource:
         """Sections 4.1 and 4.2: the prior, and the encoder that adds a reverse LSTM to it."""
