@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from memmods.backends.graphs import replayed
-from memmods.backends.modes import map_tensors, readable
+from memmods.backends.modes import map_tensors
 from memmods.checks import check_count
 from memmods.data import FeatureLayout, Trajectories
 from memmods.data.trajectories import spans, take_frames
@@ -20,14 +20,14 @@ from memmods.memory import MemoryTrace
 from memmods.models.decoder import Decoder, Prediction
 from memmods.models.inputs import (
     Array,
-    as_frames,
-    as_future,
     check_resolution,
+    frames_for,
     frames_of,
     from_first_frame,
+    future_for,
+    normalised,
     presence,
     split_context,
-    with_context,
 )
 from memmods.models.limits import check_room
 from memmods.models.objective import Loss, Objective, target_of
@@ -38,9 +38,6 @@ from memmods.models.rollout import Forecast, Rollout
 from memmods.models.step import State
 from memmods.models.streaming import Past, extend
 from memmods.models.teacher_forcing import TeacherForcing
-
-FAR = 100
-"""An origin this many times the data's size away may leave float32 too coarse for its moves."""
 
 
 class RelationalModel(nn.Module):
@@ -148,7 +145,7 @@ class RelationalModel(nn.Module):
         if isinstance(x, Trajectories):
             mask, context, x = x.mask, x.context, x.x
         x = x.cpu() if isinstance(x, Tensor) else x
-        x, mask = self._checked(x, mask, context, torch.device("cpu"))
+        x, mask = frames_for(self, x, mask, context, torch.device("cpu"))
         x, facts = self.frame.split(x)
         mask, device = presence(x, mask), self.device
         if not mask.any():
@@ -174,14 +171,14 @@ class RelationalModel(nn.Module):
 
     def forward(self, x: Array, mask: Array | None = None, context: Array | None = None) -> Loss:
         """The training loss, with its two parts."""
-        x, mask = self._checked(x, mask, context)
+        x, mask = frames_for(self, x, mask, context)
         if x.shape[1] < 2:
             raise ValueError("expected at least 2 frames to learn from, got 1; pass longer scenes")
         learning = torch.is_grad_enabled() and not x.is_meta
         check_room(self, len(x), x.shape[2], kept=learning * x.shape[1] // self.frame.stride)
         if learning and not self.calibrated:
             self._own_loop.normalise(self, x, mask)
-        x, mask, _ = from_first_frame(self._normalised(x, mask), mask)
+        x, mask, _ = from_first_frame(normalised(self.frame, x, mask), mask)
         if learning and self.calibrated and self.training and self._chooses_direct:
             self._direct = self._own_loop.prefers_outlook(self, x, presence(x, mask))
         inputs = mask
@@ -210,9 +207,9 @@ class RelationalModel(nn.Module):
 
         With ``neighbours`` it is a sparse tensor, which lists only the edges that exist.
         """
-        x, mask = self._checked(x, mask, context)
+        x, mask = frames_for(self, x, mask, context)
         check_room(self, len(x), x.shape[2], kept=x.shape[1] // self.frame.stride)
-        x, mask, first = from_first_frame(self._normalised(x, mask), mask)
+        x, mask, first = from_first_frame(normalised(self.frame, x, mask), mask)
         with evaluating(self):
             found, scene = self._edge_probabilities(x, mask, posterior)
         time = torch.arange(x.shape[1], device=x.device) - first[:, None]
@@ -228,9 +225,9 @@ class RelationalModel(nn.Module):
         self, x: Array, mask: Array | None = None, *, context: Array | None = None
     ) -> MemoryTrace:
         """Where the relation memory reads and writes. Edges go by receiver, then sender."""
-        x, mask = self._checked(x, mask, context)
+        x, mask = frames_for(self, x, mask, context)
         with evaluating(self):
-            return self.source.trace(self._scene(self._normalised(x, mask), mask))
+            return self.source.trace(self._scene(normalised(self.frame, x, mask), mask))
 
     @torch.no_grad()
     def observe(
@@ -249,12 +246,12 @@ class RelationalModel(nn.Module):
             raise TypeError("NRI reads its whole window anew; call forecast on the last frames")
 
         def advance(x: Tensor, mask: Tensor | None, state: State) -> State:
-            x, mask = self._checked(x, mask)
+            x, mask = frames_for(self, x, mask)
             rollout = self._rollout(direct=False, random=False, state=state)
-            rollout.observe_in_pieces(self._normalised(x, mask), mask)
+            rollout.observe_in_pieces(normalised(self.frame, x, mask), mask)
             return rollout.state
 
-        x, mask = self._checked(x, mask, context)
+        x, mask = frames_for(self, x, mask, context)
         check_room(self, len(x), x.shape[2])
         with evaluating(self):
             return extend(past, x, presence(x, mask).to(self.device), self.frame.stride, advance)
@@ -294,13 +291,13 @@ class RelationalModel(nn.Module):
                 raise ValueError("expected no mask with a Past, got one; pass it to observe")
             state, mask, x = x.states[0], x.mask, x.x
         context, ahead = split_context(context, None if past else x, steps)
-        x, mask = self._checked(x, mask, None if past else context)
+        x, mask = frames_for(self, x, mask, None if past else context)
         check_room(self, len(x) * (samples or 1), x.shape[2])
-        future = self._future(x, steps, arrivals, stays, ahead)
+        future = future_for(self.frame, x, steps, arrivals, stays, ahead)
         if samples is not None:
             given = x, mask, future, state
             x, mask, future, state = map_tensors(lambda t: torch.cat([t] * samples), given)
-        seen, random = self._normalised(x, mask), samples is not None
+        seen, random = normalised(self.frame, x, mask), samples is not None
         out = self.roll_out(seen, steps, mask, self.direct, random, *future, state)
         frames = self.frame.restore(out.trajectory.to(x.device), x.dtype)
         out = out._replace(trajectory=frames.where(out.mask.to(x.device).unsqueeze(-1), 0))
@@ -332,30 +329,6 @@ class RelationalModel(nn.Module):
                 return run(x, mask, arrivals, stays, context)
             return replayed(self, (steps, direct, random), run, x, mask, arrivals, stays, context)
 
-    def _future(
-        self,
-        x: Tensor,
-        steps: int,
-        arrivals: Array | None,
-        stays: Array | None,
-        context: Tensor | None,
-    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        """What the caller knows of the frames after ``x``, checked and normalised."""
-        frame, expected = self.frame, (len(x), x.shape[2], self.frame.context)
-        arrivals, stays = as_future(
-            arrivals, stays, frame.split(x)[0], steps, frame.stride, self.device
-        )
-        if context is not None:
-            if (len(context), *context.shape[2:]) != expected:
-                raise ValueError(
-                    f"expected context for (batch, entities, size) = {expected}, got shape "
-                    f"{tuple(context.shape)}; give it as the model was trained with"
-                )
-            context = frame.normalise_context(context.to(x.device, x.dtype))
-        elif frame.context and arrivals is not None:
-            raise ValueError("expected the arrivals' context, got none; cover the frames to come")
-        return None if arrivals is None else frame.normalise(arrivals), stays, context
-
     def _rollout(self, direct: bool, random: bool, state: State) -> Rollout:
         def follow(prediction: Prediction) -> Tensor:
             return self.elbo.sample(prediction, direct) if random else prediction.last(direct)
@@ -381,35 +354,6 @@ class RelationalModel(nn.Module):
     def _teacher_forcing(self) -> TeacherForcing:
         weigh = self.elbo.relation_weights
         return TeacherForcing(self.frame, self.source, self.decoder, weigh, self.forced_frames)
-
-    def _checked(
-        self,
-        x: Array,
-        mask: Array | None,
-        context: Array | None = None,
-        device: torch.device | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """The frames, with any context as their last features, and their mask."""
-        size = self.frame.context
-        if size and context is None and getattr(x, "shape", ())[-1:] == (self.features,):
-            raise ValueError(f"expected context of size {size}, got none; pass context=")
-        features = self.features + size * (context is None)
-        x, mask = as_frames(x, mask, features, device or self.device)
-        x = x if context is None else with_context(x, mask, context, size)
-        if self.fixed_entities not in (0, x.shape[2]):
-            raise ValueError(
-                f"expected the {self.fixed_entities} entities that this model was built for, got "
-                f"{x.shape[2]}; keep every entity in its place, and mask those that are absent"
-            )
-        if readable(x) and (self.frame.centre.abs() > FAR * self.frame.scale).any():
-            check_resolution(self.frame.layout.positions(x), mask, torch.float64)
-        return x, mask
-
-    def _normalised(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        x, context = self.frame.split(x)
-        x = self.frame.normalise(x)
-        x = torch.cat([x, self.frame.normalise_context(context)], -1) if self.frame.context else x
-        return x if mask is None else x.masked_fill(~mask.unsqueeze(-1), 0)
 
     def _steps_of(self, x: Tensor, mask: Tensor | None, time: int) -> tuple[Tensor, Tensor | None]:
         """The first ``time`` frames, cut so that the last is a step, as the first is."""

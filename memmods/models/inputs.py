@@ -1,6 +1,7 @@
 """Checks on what callers pass to a model."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,8 +10,69 @@ from torch import Tensor
 from memmods.backends.modes import readable
 from memmods.checks import check_finite, check_tensor, context_by_frame, entity_mask
 from memmods.data.trajectories import as_tensor, not_nan, spans, take_frames
+from memmods.graph import Frame
 
 Array = Tensor | np.ndarray
+
+FAR = 100
+"""An origin this many times the data's size away may leave float32 too coarse for its moves."""
+
+
+def frames_for(
+    model: Any,
+    x: Array,
+    mask: Array | None,
+    context: Array | None = None,
+    device: torch.device | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """The frames, with any context as their last features, and their mask."""
+    size = model.frame.context
+    if size and context is None and getattr(x, "shape", ())[-1:] == (model.features,):
+        raise ValueError(f"expected context of size {size}, got none; pass context=")
+    features = model.features + size * (context is None)
+    x, mask = as_frames(x, mask, features, device or model.device)
+    x = x if context is None else with_context(x, mask, context, size)
+    if model.fixed_entities not in (0, x.shape[2]):
+        raise ValueError(
+            f"expected the {model.fixed_entities} entities that this model was built for, got "
+            f"{x.shape[2]}; keep every entity in its place, and mask those that are absent"
+        )
+    if readable(x) and (model.frame.centre.abs() > FAR * model.frame.scale).any():
+        check_resolution(model.frame.layout.positions(x), mask, torch.float64)
+    return x, mask
+
+
+def normalised(frame: Frame, x: Tensor, mask: Tensor | None) -> Tensor:
+    """Frames and their context in the model's units, and 0 where absent."""
+    x, context = frame.split(x)
+    x = frame.normalise(x)
+    x = torch.cat([x, frame.normalise_context(context)], -1) if frame.context else x
+    return x if mask is None else x.masked_fill(~mask.unsqueeze(-1), 0)
+
+
+def future_for(
+    frame: Frame,
+    x: Tensor,
+    steps: int,
+    arrivals: Array | None,
+    stays: Array | None,
+    context: Tensor | None,
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """What the caller knows of the frames after ``x``, checked and normalised."""
+    expected = len(x), x.shape[2], frame.context
+    arrivals, stays = as_future(
+        arrivals, stays, frame.split(x)[0], steps, frame.stride, frame.centre.device
+    )
+    if context is not None:
+        if (len(context), *context.shape[2:]) != expected:
+            raise ValueError(
+                f"expected context for (batch, entities, size) = {expected}, got shape "
+                f"{tuple(context.shape)}; give it as the model was trained with"
+            )
+        context = frame.normalise_context(context.to(x.device, x.dtype))
+    elif frame.context and arrivals is not None:
+        raise ValueError("expected the arrivals' context, got none; cover the frames to come")
+    return None if arrivals is None else frame.normalise(arrivals), stays, context
 
 
 def as_frames(
@@ -60,7 +122,7 @@ def split_context(
     """A forecast's context for the frames ``x``, and for those to come if that is known."""
     if context is None:
         return None, None
-    context, seen = as_tensor(context), 0 if x is None or x.ndim < 2 else x.shape[1]
+    context, seen = as_tensor(context), x.shape[1] if isinstance(x, Array) and x.ndim > 1 else 0
     if context.dim() != 4:
         return context, context.unsqueeze(1) if context.dim() == 3 else None
     if context.shape[1] not in (seen, seen + steps):
