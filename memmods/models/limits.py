@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import psutil
 import torch
 
 from memmods.graph.edges import edge_count
@@ -35,4 +34,6 @@ def check_room(model: Any, scenes: int, entities: int, kept: int = 0) -> None:
 def _total_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
+    import psutil
+
     return psutil.virtual_memory().total

@@ -28,10 +28,15 @@ class Forecast(NamedTuple):
     """``(batch, steps, entities)``: which entities are present."""
 
     def by_sample(self, samples: int) -> "Forecast":
-        """Split the first axis into samples and batch, in a way that suits sparse tensors too."""
+        """Split the first axis into samples and batch."""
         size = len(self.mask) // samples
-        starts = range(0, len(self.mask), size)
-        return Forecast(*(torch.stack([x.narrow_copy(0, n, size) for n in starts]) for x in self))
+
+        def split(x: Tensor) -> Tensor:
+            if x.is_sparse:  # which has no views
+                return torch.stack([x.narrow_copy(0, n * size, size) for n in range(samples)])
+            return x.unflatten(0, (samples, size))
+
+        return Forecast(*map(split, self))
 
 
 torch.serialization.add_safe_globals([Forecast])

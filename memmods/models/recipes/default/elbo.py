@@ -45,8 +45,7 @@ class LearnedVarianceELBO(Objective):
 
     def unexplained(self) -> Tensor:
         """The share of constant velocity's squared error that a step leaves, with no gradient."""
-        log_variance = _soft_floor(LOG_VARIANCE_FLOOR, LOG_VARIANCE_SCALE * self.step_noise)
-        return log_variance.detach().exp().mean().clamp(max=1)
+        return self._gaussian_log_variance().detach().exp().mean().clamp(max=1)
 
     def forward(self, frame: Any, output: Output, target: Target) -> Loss:
         scene, prediction, prior, posterior = output
@@ -81,6 +80,9 @@ class LearnedVarianceELBO(Objective):
         return standardised_error
 
     def _step_log_variance(self, prediction: Any) -> Tensor:
+        return self._gaussian_log_variance()
+
+    def _gaussian_log_variance(self) -> Tensor:
         return _soft_floor(LOG_VARIANCE_FLOOR, LOG_VARIANCE_SCALE * self.step_noise)
 
     def _variance(self, prediction: Prediction, direct: bool) -> Tensor:
@@ -153,8 +155,7 @@ class LongRangeELBO(ForceELBO):
 
     def _step_log_variance(self, prediction: Any) -> Tensor:
         learned = LOG_VARIANCE_SCALE * self.step_noise + prediction.noise
-        gaussian = super()._step_log_variance(prediction)
-        return self.reach(_soft_floor(HEAVY_TAILED_FLOOR, learned), gaussian)
+        return self.reach(_soft_floor(HEAVY_TAILED_FLOOR, learned), self._gaussian_log_variance())
 
 
 def _soft_floor(floor: float, value: Tensor) -> Tensor:
