@@ -152,6 +152,8 @@ class Experiment:
         self.add("Training", title, training, run.seed)
         for protocol in self.protocols:
             self.score(protocol, title, model, run.seed)
+        if model.elbo.spread is not None and type(first := self.protocols[0]) is Protocol:
+            self.add(f"Samples: {first.name}", title, first.samples(model, self.train), run.seed)
 
     def score(self, protocol: Protocol, title: str, model, seed: int | None = None) -> None:
         """Add a forecaster's errors to the protocol's table and curves."""

@@ -27,6 +27,7 @@ class Protocol:
         columns: The steps whose error the table shows.
         centred: Whether ridge regression measures positions from the scene's centroid.
         whole_tracks: Score only entities present throughout.
+        entities: Score only these, and give the baselines only these.
     """
 
     name: str
@@ -36,17 +37,33 @@ class Protocol:
     columns: tuple[int, ...]
     centred: bool = False
     whole_tracks: bool = False
+    entities: slice | None = None
 
     def score(self, model: Forecaster, train: Trajectories) -> Errors:
         """Errors in the units that ``train`` sets."""
-        return evaluate(
-            model, self.test, self.seen, self.steps, units=train, whole_tracks=self.whole_tracks
-        )
+        if isinstance(model, RelationalModel):
+            return self._evaluate(model, self.test, train, entities=self.entities)
+        return self._evaluate(model, self._scored(self.test), train)
+
+    def samples(self, model: RelationalModel, train: Trajectories) -> dict[str, float]:
+        """The least and greatest coverage of a 90% range over the steps, and the energy score."""
+        scores = self._evaluate(model, self.test, train, entities=self.entities, samples=19)
+        least, most = scores.coverage.aminmax()
+        return {"least coverage": least, "most coverage": most, "energy": scores.energy.mean()}
 
     def ridge(self, train: Trajectories, valid: Trajectories) -> Forecaster:
         """Ridge regression, fitted to sliding windows."""
-        windows = [part.windows(self.seen + self.steps, 2) for part in (train, valid)]
+        windows = [self._scored(part).windows(self.seen + self.steps, 2) for part in (train, valid)]
         return Ridge(*windows, self.seen, self.centred)
+
+    def _evaluate(self, model: Forecaster, test: Trajectories, train: Trajectories, **options):
+        options |= {"units": self._scored(train), "whole_tracks": self.whole_tracks}
+        return evaluate(model, test, self.seen, self.steps, **options)
+
+    def _scored(self, data: Trajectories) -> Trajectories:
+        if self.entities is None:
+            return data
+        return data.like(data.x[:, :, self.entities], data.mask[:, :, self.entities])
 
 
 @dataclass

@@ -49,7 +49,8 @@ def test_weights_of_the_former_default_name_the_keyword_that_loads_them(strict):
 
 
 @pytest.mark.parametrize("name", ["memdnri", "memdnri-paper"])
-def test_a_run_resumes_to_the_weights_of_the_unbroken_run(name, tmp_path):
+def test_a_run_resumes_to_the_weights_of_the_unbroken_run(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("memmods.training.windows.FEW_WINDOWS", 0)  # the windows that chose them
     folder = shutil.copytree(FOLDER / f"run-{name}", tmp_path / "run")
     first_losses = torch.load(folder / "checkpoint.pt")["history"]["train"]
     unbroken = memmods.load(FOLDER / f"{name}.pt")

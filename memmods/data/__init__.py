@@ -3,7 +3,7 @@
 from memmods.data.amc import read_amc
 from memmods.data.asf import Skeleton, read_asf
 from memmods.data.bodies import charges, springs
-from memmods.data.datasets import basketball, eth_ucy, ind
+from memmods.data.datasets import basketball, eth_ucy, ind, stanford_drone
 from memmods.data.followers import followers
 from memmods.data.layout import FeatureLayout
 from memmods.data.mocap import cmu, cmu_skeleton, download_cmu
@@ -34,4 +34,5 @@ __all__ = [
     "read_tracks",
     "reunions",
     "springs",
+    "stanford_drone",
 ]

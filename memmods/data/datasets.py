@@ -1,7 +1,8 @@
 """Readers of published recordings of people and traffic.
 
-They are the ETH (Pellegrini et al. 2009) and UCY (Lerner et al. 2007) pedestrians, basketball plays
-in the layout of Zhan et al. (2019), and the inD road users (Bock et al. 2020).
+They are the ETH (Pellegrini et al. 2009) and UCY (Lerner et al. 2007) pedestrians, the Stanford
+Drone tracks (Robicquet et al. 2016), basketball plays in the layout of Zhan et al. (2019), and the
+inD road users (Bock et al. 2020).
 """
 
 from dataclasses import replace
@@ -74,6 +75,53 @@ def _pedestrian_windows(positions: Tensor, mask: Tensor) -> Trajectories:
     return scenes[known.flatten(1).any(1)]
 
 
+_DRONE_ADVICE = (
+    "take PECNet's split from datasets/stanford in github.com/gist-ailab/MART, and save it as "
+    "train.npz and test.npz, each with arrays 'xy' of shape (people, 20, 2) and 'scene', which "
+    "numbers the groups that were seen together"
+)
+_DRONE_BLOCK = 300
+
+
+def stanford_drone(folder: str | Path) -> Splits:
+    """Read the windows of Mangalam et al. (2020) from ``train.npz`` and ``test.npz``, in pixels.
+
+    Every fifth block of 300 training scenes validates, as scenes in a row share a video. Velocities
+    are made as in :func:`eth_ucy`.
+
+    Shapes:
+        - in each file, ``xy``: ``(people, 20, 2)``; ``scene``: ``(people,)``
+        - each split: ``(scenes, 20, people in the fullest, 4)``, masked
+    """
+    train, test = map(_drone_scenes, require(folder, ["train.npz", "test.npz"], _DRONE_ADVICE))
+    held = torch.arange(len(train)) // max(min(_DRONE_BLOCK, len(train) // 5), 1) % 5 == 2
+    return Splits(train[~held], train[held], test)
+
+
+def _drone_scenes(path: Path) -> Trajectories:
+    xy, scene = _arrays(path, "xy", "scene")
+    if xy.shape[1:] != (20, 2) or scene.shape != xy.shape[:1]:
+        raise ValueError(
+            f"{path}: expected xy of shape (people, 20, 2) and a scene for each, got {xy.shape} "
+            f"and {scene.shape}; {_DRONE_ADVICE}"
+        )
+    _, sizes = np.unique(scene, return_counts=True)
+    groups = np.split(xy[scene.argsort(kind="stable")], sizes.cumsum()[:-1])
+    scenes = Trajectories.stack([group.swapaxes(0, 1) for group in groups])
+    return _pedestrian_windows(scenes.x, scenes.mask)
+
+
+def _arrays(path: Path, *names: str) -> list[np.ndarray]:
+    with np.load(path, allow_pickle=False) as arrays:
+        for name in names:
+            if name not in arrays:
+                raise ValueError(
+                    f"{path}: expected an array named {name!r}, got {arrays.files}; "
+                    f"save it with numpy.savez(path, {name}=...)"
+                )
+        return [arrays[name] for name in names]
+
+
 _PAPERS_PLAYS, _PAPERS_VALID = 107_146, 27_690
 _PLAYS_ADVICE = (
     "the plays need a licence: see github.com/ezhan94/multiagent-programmatic-supervision. "
@@ -82,36 +130,37 @@ _PLAYS_ADVICE = (
 )
 
 
-def basketball(folder: str | Path) -> Splits:
+def basketball(folder: str | Path, everyone: bool = False) -> Splits:
     """Read the five attackers of each play from ``train.npz`` and ``test.npz``.
 
     The last plays of ``train.npz`` validate: 27,690 of the papers' 107,146, or a fifth of any
     other number. Velocity is the change from the previous frame, so 50 frames become 49.
 
+    With ``everyone``, the ball and the defenders are entities too, in the files' order, and the
+    context says which of the three kinds each is.
+
     Shapes:
         - in each file, ``data``: ``(plays, 50, 22)``; x and y of the ball, attackers, defenders
-        - each split: ``(plays, 49, 5, 4)``
+        - each split: ``(plays, 49, 5 or 11, 4)``
     """
-    train, test = map(_attackers, require(folder, ["train.npz", "test.npz"], _PLAYS_ADVICE))
+    paths = require(folder, ["train.npz", "test.npz"], _PLAYS_ADVICE)
+    train, test = (_plays(path, everyone) for path in paths)
     cut = _PAPERS_PLAYS - _PAPERS_VALID if len(train) == _PAPERS_PLAYS else len(train) * 4 // 5
     return Splits(train[:cut], train[cut:], test)
 
 
-def _attackers(path: Path) -> Trajectories:
-    with np.load(path, allow_pickle=False) as arrays:
-        if "data" not in arrays:
-            raise ValueError(
-                f"{path}: expected an array named 'data', got {arrays.files}; "
-                "save the plays with numpy.savez(path, data=plays)"
-            )
-        plays = arrays["data"]
+def _plays(path: Path, everyone: bool) -> Trajectories:
+    (plays,) = _arrays(path, "data")
     if plays.ndim != 3 or plays.shape[-1] != 22:
         raise ValueError(
             f"{path}: expected data of shape (plays, frames, 22), got {plays.shape}; "
             "give x and y of the ball, five attackers and five defenders"
         )
-    positions = rearrange(plays[..., 2:12], "scene time (entity xy) -> scene time entity xy", xy=2)
-    return Trajectories(with_velocities(positions.astype(np.float32)), velocities=True)
+    x = with_velocities(rearrange(plays, "... (entity xy) -> ... entity xy", xy=2).astype("f4"))
+    if not everyone:
+        return Trajectories(x[:, :, 1:6], velocities=True)
+    roles = np.eye(3).repeat([1, 5, 5], axis=0)
+    return Trajectories(x, context=np.broadcast_to(roles, (len(x), 11, 3)), velocities=True)
 
 
 _IND_COLUMNS = Columns("frame", "trackId", None, ["xCenter", "yCenter"], ["xVelocity", "yVelocity"])

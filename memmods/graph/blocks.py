@@ -19,6 +19,11 @@ def mlp(*sizes: int, activation: Callable[[], nn.Module]) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+def residual_branch(size: int) -> nn.Module:
+    """Layer norm and a two-layer MLP, whose output is added to its input."""
+    return nn.Sequential(nn.LayerNorm(size), mlp(size, 2 * size, size, activation=nn.SiLU))
+
+
 class PairLinear(Linear):
     """A linear layer over ``[sender, receiver, edge]`` that never builds that concatenation.
 

@@ -99,6 +99,17 @@ class Kinematics(nn.Module):
         residual = position - self._baseline(origin, dv)
         return torch.cat([residual / unit[:, :1], dv / unit[:, 1:]], -1)
 
+    def change_for(self, offset: Tensor) -> Tensor:
+        """The change that puts positions at ``offset`` from constant velocity's.
+
+        Velocities follow the moves, as far as they explain moves in the data.
+        """
+        unit, gain = self.unit[: offset.shape[-2]], self.gain[: offset.shape[-2]]
+        moves = offset.diff(dim=-2, prepend=torch.zeros_like(offset[..., :1, :]))
+        dv = moves * (1 - gain.square()) * self.dt / (self.dt.square() + 1e-20) / unit[:, 1:]
+        moved = self.displacement(torch.cat([torch.zeros_like(dv), dv], -1)).chunk(2, -1)[0]
+        return torch.cat([offset / unit[:, :1] - moved, dv], -1)
+
     def displacement(self, change: Tensor) -> Tensor:
         """What a change does to position and velocity, in units of constant velocity's error."""
         unit = self.unit[: change.shape[-2]]

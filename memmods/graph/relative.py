@@ -11,10 +11,10 @@ from memmods.data import FeatureLayout
 from memmods.graph.edges import at_receivers, at_senders, edge_mask
 from memmods.graph.frames import Frame, Scene
 from memmods.graph.kinematics import Kinematics, rms
+from memmods.graph.motion import BANDS, MotionState, follow_motion
 from memmods.graph.neighbours import keep_places, nearest
 
 SYMMETRIES = ("translation", "isotropy")
-BANDS = 6  # running means of velocity, over 1, 2, 4, ... frames
 DISTANCE_BINS = 8  # radial basis functions of log distance
 FREQUENCIES = 3  # sines and cosines of each coordinate, which let the outlook learn a map
 ACCELERATION_FLOOR = 0.02  # below this share of the usual size, its direction fades out
@@ -31,15 +31,8 @@ class Geometry(NamedTuple):
     pair: Tensor  # the edge features that need no past frame
     placed: Tensor  # node features with its place in the whole scene, for the outlook alone
     residual_share: Tensor  # (ahead, 1): the part of a position error that velocity cannot explain
-
-
-class MotionState(NamedTuple):
-    """What the frame remembers of each entity."""
-
-    position: Tensor
-    means: Tensor
+    recent: Tensor  # as in ``Motion``
     age: Tensor
-    senders: Tensor | None = None
 
 
 class RelativeFrame(Frame):
@@ -123,7 +116,7 @@ class RelativeFrame(Frame):
         if not self.layout.velocities:
             moves = x.diff(dim=1)[mask[:, 1:] & mask[:, :-1]]
             self.kinematics.dt.copy_(rms(moves, 1e-6))
-        states, bands, ages, _ = self._motion(x, mask, None)
+        (states, bands, ages, _), _ = follow_motion(x, mask, None, self)
         self.band_scale.copy_(torch.stack([rms(b) for b in bands[mask].unbind(-2)])[:, None])
         position = self.layout.positions(x)
         relative = (position - scene_mean(position, mask)) * mask.unsqueeze(-1)
@@ -147,41 +140,14 @@ class RelativeFrame(Frame):
         self.centre.copy_(centre.flatten())
         self.scale.copy_((torch.where(size > 0, size, 1) * stretch).flatten())
 
-    def _motion(
-        self, x: Tensor, mask: Tensor | None, state: MotionState | None
-    ) -> tuple[Tensor, Tensor, Tensor, MotionState]:
-        """Each frame's position and velocity, its velocity split into time scales, and its age."""
-        position = self.layout.positions(x)
-        if state is None:
-            first = position[:, 0]
-            means = first.new_zeros(*first.shape[:2], BANDS, self.dimensions)
-            state = MotionState(first, means, torch.zeros_like(first[..., 0], dtype=torch.long))
-        present = torch.ones_like(x[..., 0], dtype=torch.bool) if mask is None else mask
-        clock = torch.arange(1, x.shape[1] + 1, device=x.device)[:, None]
-        ages = clock - torch.where(present, -state.age.unsqueeze(1), clock).cummax(1).values
-        if self.layout.velocities:
-            velocity = x[..., self.dimensions :]
-        else:
-            velocity = position.diff(dim=1, prepend=state.position.unsqueeze(1))
-            velocity = velocity * (ages > 1).unsqueeze(-1) / self.kinematics.dt
-        rates = 0.5 ** torch.arange(BANDS, device=x.device, dtype=x.dtype).unsqueeze(-1)
-        means, history = state.means, []
-        fresh = (ages <= self.lead_in)[..., None, None]
-        for now, new in zip(velocity.unsqueeze(-2).unbind(1), fresh.unbind(1), strict=True):
-            means = torch.where(new, now, means)
-            history.append(means)
-            means = means.lerp(now, rates)
-        bands = -torch.stack(history, 1).diff(dim=-2, prepend=velocity.unsqueeze(-2))
-        states = torch.cat([position, velocity], -1)
-        return states, bands, ages, MotionState(position[:, -1], means, ages[:, -1])
-
     def observe(
         self, x: Tensor, mask: Tensor | None, state: MotionState | None
     ) -> tuple[Scene, MotionState]:
         before = None if state is None else state.senders
-        origin, bands, _, state = self._motion(x, mask, state)
+        motion, state = follow_motion(x, mask, state, self)
         steps = slice((x.shape[1] - 1) % self.stride, None, self.stride)
-        origin, bands = origin[:, steps], bands[:, steps] / self.band_scale
+        origin, bands, age, recent = (part[:, steps] for part in motion)
+        bands = bands / self.band_scale
         mask = None if mask is None else mask[:, steps]
         position, velocity = origin.chunk(2, -1)
         own = torch.stack([velocity, position] if self.located else [velocity], -2)
@@ -204,7 +170,7 @@ class RelativeFrame(Frame):
             rates = 1.5 * 2 ** torch.arange(FREQUENCIES, device=x.device, dtype=x.dtype)
             phases = (position.unsqueeze(-1) * rates).flatten(-2)
             placed = torch.cat([placed, phases.sin(), phases.cos()], -1)
-        geometry = Geometry(own, axes, edge_axes, pair, placed, self.kinematics.gain)
+        geometry = Geometry(own, axes, edge_axes, pair, placed, self.kinematics.gain, recent, age)
         graph = edge_mask(mask, senders), edges, geometry, senders, rewired
         return Scene(origin, torch.cat(nodes, -1), mask, *graph), state
 

@@ -3,6 +3,7 @@
 from memmods.models.base import RelationalModel
 from memmods.models.baselines import FCGraph, JointLSTM, SingleLSTM
 from memmods.models.decoder import Decoder, Edges, Prediction
+from memmods.models.futures import Modes
 from memmods.models.linear import Ridge, constant_velocity
 from memmods.models.nri import DNRI, NRI, MemDNRI
 from memmods.models.objective import Loss, Objective, Target
@@ -21,6 +22,7 @@ __all__ = [
     "JointLSTM",
     "Loss",
     "MemDNRI",
+    "Modes",
     "Objective",
     "Options",
     "Output",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from memmods.graph.edges import to_sparse_square, to_square
 from memmods.graph.neighbours import EMPTY
 from memmods.memory import MemoryTrace
 from memmods.models.decoder import Decoder, Prediction
+from memmods.models.futures import Known, Modes, modes_from, samples_from
 from memmods.models.inputs import (
     Array,
     check_resolution,
@@ -247,9 +248,7 @@ class RelationalModel(nn.Module):
 
         def advance(x: Tensor, mask: Tensor | None, state: State) -> State:
             x, mask = frames_for(self, x, mask)
-            rollout = self._rollout(direct=False, random=False, state=state)
-            rollout.observe_in_pieces(normalised(self.frame, x, mask), mask)
-            return rollout.state
+            return self.begin(normalised(self.frame, x, mask), mask, False, state=state).state
 
         x, mask = frames_for(self, x, mask, context)
         check_room(self, len(x), x.shape[2])
@@ -277,7 +276,7 @@ class RelationalModel(nn.Module):
             context: If it has a time axis, it covers the frames seen, and the last of them then
                 holds, or also those to come. After :meth:`observe` it covers only those to come.
             samples: If given, draw this many futures, along a new first axis of every field.
-                Otherwise take the most probable relations, so that the result is repeatable.
+                Under the default recipe they spread as the errors on validation data did.
             arrivals: ``(batch, steps, entities, features)``, NaN except for frames that are known,
                 such as the first few of an entity that enters during the forecast. These are
                 used, and returned, in place of forecasts.
@@ -285,23 +284,53 @@ class RelationalModel(nn.Module):
         """
         check_count("steps", steps)
         check_count("samples", 1 if samples is None else samples)
-        state, past = None, isinstance(x, Past)
-        if isinstance(x, Past):
-            if mask is not None:
-                raise ValueError("expected no mask with a Past, got one; pass it to observe")
-            state, mask, x = x.states[0], x.mask, x.x
-        context, ahead = split_context(context, None if past else x, steps)
-        x, mask = frames_for(self, x, mask, None if past else context)
-        check_room(self, len(x) * (samples or 1), x.shape[2])
+        x, mask, state, ahead = self._past(x, mask, context, steps)
         future = future_for(self.frame, x, steps, arrivals, stays, ahead)
-        if samples is not None:
-            given = x, mask, future, state
-            x, mask, future, state = map_tensors(lambda t: torch.cat([t] * samples), given)
-        seen, random = normalised(self.frame, x, mask), samples is not None
-        out = self.roll_out(seen, steps, mask, self.direct, random, *future, state)
-        frames = self.frame.restore(out.trajectory.to(x.device), x.dtype)
-        out = out._replace(trajectory=frames.where(out.mask.to(x.device).unsqueeze(-1), 0))
+        seen = normalised(self.frame, x, mask)
+        if samples is None:
+            out = self.roll_out(seen, steps, mask, self.direct, False, *future, state)
+        elif self.elbo.spread is not None:
+            with evaluating(self):
+                rollout = self.begin(seen, mask, self.direct, state=state)
+                out = samples_from(rollout, self.elbo.spread, samples, steps, future)
+        else:
+            check_room(self, len(x) * samples, x.shape[2])
+            given = seen, mask, future, state
+            seen, mask, known, state = map_tensors(lambda t: torch.cat([t] * samples), given)
+            future = cast(Known, known)
+            out = self.roll_out(seen, steps, mask, self.direct, True, *future, state)
+        out = out._replace(trajectory=self._restored(out.trajectory, out.mask, x))
         return out if samples is None else out.by_sample(samples)
+
+    @torch.no_grad()
+    def modes(
+        self,
+        x: Array | Past,
+        steps: int,
+        mask: Array | None = None,
+        *,
+        context: Array | None = None,
+    ) -> Modes:
+        """Distinct futures of each entity, with probabilities, from a model built with ``modes=``.
+
+        The arguments are those of :meth:`forecast`, and ``steps`` is at most the ``horizon``.
+        """
+        if self.elbo.modes is None:
+            raise TypeError(
+                "expected a model that was trained to give modes, got one without; build it with "
+                "modes=20 and the default recipe's parts, or call forecast with samples=20"
+            )
+        if check_count("steps", steps) > self.elbo.horizon:
+            raise ValueError(
+                f"expected at most the horizon of {self.elbo.horizon} steps, got {steps}; build "
+                f"the model with horizon={steps}"
+            )
+        x, mask, state, _ = self._past(x, mask, context, steps)
+        with evaluating(self):
+            rollout = self.begin(normalised(self.frame, x, mask), mask, True, state=state)
+            frames, probability = modes_from(rollout, self.elbo.modes, steps)
+        present = presence(x, mask)[:, -1].to(self.device)
+        return Modes(self._restored(frames, present.unsqueeze(1), x), probability * present)
 
     @torch.no_grad()
     def roll_out(
@@ -318,23 +347,49 @@ class RelationalModel(nn.Module):
     ) -> Forecast:
         """The work of :meth:`forecast`, from normalised frames to normalised frames."""
 
-        def run(x: Tensor, mask: Tensor | None, *future: Tensor | None) -> Forecast:
-            rollout = self._rollout(direct, random, state or State())
-            observe = rollout.observe_in_pieces if self.source.divisible else rollout.observe
-            observe(x, mask)
-            return rollout.run(steps, *future)
+        def run(x: Tensor, mask: Tensor | None, *future: Any) -> Forecast:
+            return self.begin(x, mask, direct, random, state).run(steps, *future)
 
         with evaluating(self):
             if state or self.frame.neighbours:  # no graph holds a state or a sparse tensor
                 return run(x, mask, arrivals, stays, context)
             return replayed(self, (steps, direct, random), run, x, mask, arrivals, stays, context)
 
-    def _rollout(self, direct: bool, random: bool, state: State) -> Rollout:
+    def begin(
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        direct: bool,
+        random: bool = False,
+        state: State | None = None,
+    ) -> Rollout:
+        """A rollout that has observed normalised frames."""
+
         def follow(prediction: Prediction) -> Tensor:
             return self.elbo.sample(prediction, direct) if random else prediction.last(direct)
 
         infer = partial(self.source.for_forecast, weigh=sampled if random else most_probable)
-        return Rollout(self.frame, infer, self.decoder, follow, state)
+        rollout = Rollout(self.frame, infer, self.decoder, follow, state or State())
+        (rollout.observe_in_pieces if self.source.divisible else rollout.observe)(x, mask)
+        return rollout
+
+    def _past(
+        self, x: Array | Past, mask: Array | None, context: Array | None, steps: int
+    ) -> tuple[Tensor, Tensor | None, State | None, Tensor | None]:
+        """Checked frames and their mask, the state before them, and any context to come."""
+        state, past = None, isinstance(x, Past)
+        if isinstance(x, Past):
+            if mask is not None:
+                raise ValueError("expected no mask with a Past, got one; pass it to observe")
+            state, mask, x = x.states[0], x.mask, x.x
+        context, ahead = split_context(context, None if past else x, steps)
+        x, mask = frames_for(self, x, mask, None if past else context)
+        check_room(self, len(x), x.shape[2])
+        return x, mask, state, ahead
+
+    def _restored(self, frames: Tensor, mask: Tensor, like: Tensor) -> Tensor:
+        frames = self.frame.restore(frames.to(like.device), like.dtype)
+        return frames.where(mask.to(like.device).unsqueeze(-1), 0)
 
     def _edge_probabilities(
         self, x: Tensor, mask: Tensor | None, posterior: bool

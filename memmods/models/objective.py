@@ -1,7 +1,7 @@
 """What a training objective is given, and what it returns."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -38,10 +38,17 @@ class Objective(nn.Module, ABC):
     Attributes:
         horizon: How many frames ahead of each step the target covers.
         has_posterior: Whether :meth:`posterior` does better than the encoder.
+        spread: The default recipe's head that draws a forecast's errors, or ``None``.
+        modes: Its head of distinct futures, or ``None``.
     """
 
     horizon = 1
     has_posterior = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.spread: Any = None
+        self.modes: Any = None
 
     @abstractmethod
     def forward(self, frame: Frame, output: Output, target: Target) -> Loss:
@@ -61,6 +68,10 @@ class Objective(nn.Module, ABC):
     def sample(self, prediction: Prediction, direct: bool) -> Tensor:
         """``prediction.last(direct)`` for a sampled forecast. By default no noise is added."""
         return prediction.last(direct)
+
+    def muon_weights(self) -> list[Tensor]:
+        """The matrices that the default training policy may step with Muon in place of AdamW."""
+        return []
 
 
 def target_of(frame: Frame, scene: Scene, x: Tensor, mask: Tensor | None, ahead: int) -> Target:

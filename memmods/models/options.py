@@ -50,6 +50,13 @@ class Options(TypedDict, total=False):
             recipe only.
         addressing: The memories' rule, ``"priority"`` or ``"allocating"``. Default: ``"priority"``.
             Default recipe only.
+        modes: How many distinct futures :meth:`~RelationalModel.modes` gives. Default: 0. Default
+            recipe only.
+        spread: Whether a head predicts each forecast's error, which gives calibrated samples.
+            Without it, each sample is a rollout of its own, with drawn relations and noise.
+            Default: ``True``. Default recipe only.
+        linear_start: Whether ``fit`` starts the outlook from a ridge regression on each entity's
+            last moves. Default: ``True``. Default recipe only.
         rounds: Rounds of message passing in the recurrent decoder. Default: 1. Paper recipe only.
         no_relation_prior: Prior share of edges of type 0. By default none is assumed. Paper recipe
             only.
@@ -85,6 +92,9 @@ class Options(TypedDict, total=False):
     outlook_gradient: float | None
     long_range: bool | None
     addressing: str | None
+    modes: int | None
+    spread: bool | None
+    linear_start: bool | None
     rounds: int | None
     no_relation_prior: float | None
     merge_size: int | None

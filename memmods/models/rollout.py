@@ -71,12 +71,18 @@ class Rollout:
             self.observe(*piece)
 
     def run(
-        self, steps: int, arrivals: Tensor | None, stays: Tensor | None, context: Tensor | None
+        self,
+        steps: int,
+        arrivals: Tensor | None = None,
+        stays: Tensor | None = None,
+        context: Tensor | None = None,
+        on_arrival: Callable[[int, Tensor], None] | None = None,
     ) -> Forecast:
         """The next ``steps`` normalised frames.
 
         Finite ``arrivals`` replace predictions, and entities leave where ``stays`` is false.
         Finite ``context`` replaces the last seen. It has a frame for each step, or one for all.
+        ``on_arrival`` is told each step that has been taken in, and whose frames were known in it.
         """
         stride, pieces, graphs = self.frame.stride, [], []
         pending = known = None
@@ -103,6 +109,8 @@ class Rollout:
             if done + stride < steps:
                 x = self._with_context(x, context, done * bool(changing))
                 self.observe(x, None if present is None and stays is None else mask)
+            if on_arrival and known is not None and known.any():
+                on_arrival(done, known)
         x, mask = (torch.cat(parts, 1)[:, :steps] for parts in zip(*pieces, strict=True))
         return Forecast(x, torch.cat(graphs[:steps], 1), mask)
 

@@ -1,5 +1,6 @@
 """Fitting, evaluating and saving models."""
 
+from memmods.training.calibration import calibrate_samples
 from memmods.training.devices import local_device
 from memmods.training.evaluation import (
     Errors,
@@ -13,6 +14,7 @@ from memmods.training.influence import Influence, influence
 from memmods.training.loop import fit
 from memmods.training.policies import DefaultPolicy, Defaults, PaperPolicy, Policy, Schedule
 from memmods.training.run import History
+from memmods.training.scores import Scores
 
 __all__ = [
     "DefaultPolicy",
@@ -24,6 +26,8 @@ __all__ = [
     "Policy",
     "RelationScores",
     "Schedule",
+    "Scores",
+    "calibrate_samples",
     "evaluate",
     "evaluate_arrivals",
     "fit",

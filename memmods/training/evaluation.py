@@ -1,9 +1,9 @@
 """Scores of forecasts and of inferred relations."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import permutations
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from memmods.data import FeatureLayout, Trajectories
 from memmods.models import RelationalModel
 from memmods.models.inputs import for_device
 from memmods.training.batches import pieces, trim
+from memmods.training.devices import own_random_state, seed
+from memmods.training.scores import FutureSums, Scores
 
 Forecaster = RelationalModel | Callable[..., Tensor]
 
@@ -38,6 +40,32 @@ class RelationScores(NamedTuple):
 torch.serialization.add_safe_globals([Errors, RelationScores])
 
 
+class Scoring(TypedDict, total=False):
+    """The keywords of :func:`evaluate` that do not change what it returns."""
+
+    units: Trajectories | Tensor | None
+    whole_tracks: bool
+    entities: slice | Sequence[int] | None
+
+
+@overload
+def evaluate(
+    model: Forecaster, data: Trajectories, seen: int, steps: int, **options: Unpack[Scoring]
+) -> Errors: ...
+
+
+@overload
+def evaluate(
+    model: RelationalModel,
+    data: Trajectories,
+    seen: int,
+    steps: int,
+    *,
+    samples: int,
+    **options: Unpack[Scoring],
+) -> Scores: ...
+
+
 def evaluate(
     model: Forecaster,
     data: Trajectories,
@@ -46,7 +74,9 @@ def evaluate(
     *,
     units: Trajectories | Tensor | None = None,
     whole_tracks: bool = False,
-) -> Errors:
+    entities: slice | Sequence[int] | None = None,
+    samples: int | None = None,
+) -> Errors | Scores:
     """Forecast ``steps`` frames of each scene from its first ``seen``, and score them.
 
     Args:
@@ -61,24 +91,45 @@ def evaluate(
             units, which have one range over all coordinates, or a tensor with each feature's unit.
         whole_tracks: Score only entities present in all these frames, as is the custom for ETH-UCY.
             Otherwise score each from the last frame seen for as long as it stays.
+        entities: Score only these places on the entity axis. The model still sees all.
+        samples: Also score this many futures of a model, and return :class:`Scores`. The draws are
+            the same in every call.
     """
     check_span(data, seen, steps)
-    sums = ErrorSums(model, data, units, steps)
-    for piece in pieces(data):
-        x, mask = piece.joined[:, : seen + steps], piece.mask[:, : seen + steps]
+    if samples is not None and not isinstance(model, RelationalModel):
+        raise TypeError("expected a model to draw samples from, got a function; leave samples out")
+    sums, futures = ErrorSums(model, data, units, steps), FutureSums(steps)
+    wanted = data.x.new_zeros(data.x.shape[2], 1)
+    wanted[slice(None) if entities is None else entities] = 1
+    for number, piece in enumerate(pieces(data)):
+        # The mark travels as a last feature, as a model's batch may reorder the entities.
+        x = torch.cat([piece.joined, wanted.expand_as(piece.x[..., :1])], -1)[:, : seen + steps]
+        mask = piece.mask[:, : seen + steps]
         if isinstance(model, RelationalModel):
             x, mask = to_model(model, x, mask)
-        forecast = forecast_by(model, x[:, :seen], steps, mask[:, :seen], data.layout)
-        scored = staying(mask, seen)
+        past, truth = x[:, :seen, :, :-1], x[:, seen:, :, : data.layout.features]
+        scored = staying(mask, seen) & x[:, :1, :, -1].to(mask)
         if whole_tracks:
             scored = scored & mask.all(1, keepdim=True)
-        sums.add(
-            forecast,
-            x[:, seen:, :, : data.layout.features],
-            scored,
-            torch.arange(steps, device="cpu")[:, None],
-        )
-    return sums.errors()
+        forecast = forecast_by(model, past, steps, mask[:, :seen], data.layout)
+        sums.add(forecast, truth, scored, torch.arange(steps, device="cpu")[:, None])
+        if samples is not None and isinstance(model, RelationalModel):
+            with own_random_state(model.device):
+                seed(number, model.device)
+                found = _futures(model, past, steps, mask[:, :seen], samples)
+            draws, candidates = (sums.layout.positions(paths - truth) for paths in found)
+            futures.add(draws, candidates, scored)
+    return sums.errors() if samples is None else futures.scores(*sums.errors())
+
+
+def _futures(
+    model: RelationalModel, x: Tensor, steps: int, mask: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    """Draws, and the futures of which the best counts."""
+    draws = model.forecast(x, steps, mask, samples=count).trajectory
+    if model.elbo.modes is None:
+        return draws, draws
+    return draws, model.modes(x, steps, mask).trajectory[:count]
 
 
 def evaluate_arrivals(

@@ -18,8 +18,6 @@ from memmods.training.files import PathLike
 from memmods.training.policies import POLICIES, Policy, Schedule
 from memmods.training.run import History, Run
 
-LONGEST_WINDOW = 200  # in model steps
-
 
 def fit(
     model: RelationalModel,
@@ -59,6 +57,7 @@ def fit(
         weight_decay: Decoupled decay. Default: from 0.3 on small data to 0.03 on large, or none
             under the paper recipe.
         window: Frames per training window. Default: whole scenes, up to 200 model steps.
+            The default recipe cuts a short recording in four, down to two horizons.
         seen: Frames seen before a validation forecast. Default: a fifth and a half of the window.
         validations: How many times to validate. Default: 5, or after every epoch under the paper
             recipe.
@@ -96,9 +95,7 @@ def fit(
         if count is not None:
             check_count(name, count, 2 if name == "window" else 1)
     policy = policy or POLICIES[model.recipe.name]
-    first, end = train.spans()
-    window = window or min(int((end - first).max()), LONGEST_WINDOW * model.frame.stride)
-    window = min(window, train.x.shape[1])
+    window = min(window or policy.window(model, train, seen), train.x.shape[1])
     if seen is not None and seen >= window:
         raise ValueError(f"expected seen of fewer than a window's {window} frames, got {seen}")
     batches = Batches(train, window, batch_size or policy.batch_size(model, train, window), seed)
@@ -131,7 +128,7 @@ def fit(
             run.resume(stack.enter_context(run.store.claimed()))
         stack.enter_context(own_random_state(model.device, train.x.device))
         stack.enter_context(torch.enable_grad())
-        run.train(train, progress)
+        run.train(train, valid, progress)
     return run.history
 
 

@@ -13,8 +13,12 @@ from torch.optim import AdamW, Optimizer
 from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.training.batches import pieces
+from memmods.training.calibration import linear_outlook
 from memmods.training.evaluation import evaluate, to_model
 from memmods.training.muon import Muon
+from memmods.training.windows import forecast_tasks, like_training
+
+LONGEST_WINDOW = 200  # in model steps
 
 
 class Defaults(NamedTuple):
@@ -52,6 +56,11 @@ class Policy(ABC):
     """
 
     max_gradient_norm = math.inf
+
+    def window(self, model: RelationalModel, train: Trajectories, seen: int | None) -> int:
+        """Frames per window, unless the caller says."""
+        first, end = train.spans()
+        return min(int((end - first).max()), LONGEST_WINDOW * model.frame.stride)
 
     def batch_size(self, model: RelationalModel, train: Trajectories, window: int) -> int:
         """Windows per step, unless the caller says."""
@@ -91,7 +100,7 @@ class PaperPolicy(Policy):
     def validation(
         self, model: RelationalModel, valid: Trajectories, schedule: Schedule
     ) -> Callable[[], float]:
-        windows = _windows(valid, schedule.window, overlap=False)
+        windows = like_training(valid, schedule.window, overlap=False)
 
         def negative_log_likelihood() -> float:
             total = sum(
@@ -109,8 +118,13 @@ class DefaultPolicy(Policy):
     max_gradient_norm = 1.0
 
     EPOCHS, FEWEST_STEPS, MOST_STEPS = 20, 800, 20_000
+    LUCK = 4  # over the number of horizons in the validation tracks, the gain that luck can give
     BATCH_EDGES = 2**16  # over all the steps of a batch
-    VALID_SCENES, VALID_EDGES = 256, 2**18
+
+    def window(self, model: RelationalModel, train: Trajectories, seen: int | None) -> int:
+        """A short recording is cut finer, or every batch would be the same."""
+        frames, least = int(train.mask.any(-1).sum()), 2 * max(model.frame.horizon, seen or 0)
+        return min(super().window(model, train, seen), max(frames // 4, least))
 
     def batch_size(self, model: RelationalModel, train: Trajectories, window: int) -> int:
         entities = float(train.mask.sum(-1).amax(1).float().mean())
@@ -124,7 +138,11 @@ class DefaultPolicy(Policy):
         return Defaults(steps, 5e-3, min(max(2 / steps_per_epoch, 0.03), 0.3), validations=5)
 
     def optimisers(self, model: RelationalModel, schedule: Schedule) -> list[Optimizer]:
-        offered = {*model.source.parameters(), *model.decoder.muon_weights()}
+        offered = {
+            *model.source.parameters(),
+            *model.decoder.muon_weights(),
+            *model.elbo.muon_weights(),
+        }
         muon = {weight for weight in offered if weight.ndim == 2 and min(weight.shape) >= 8}
         return [
             _adamw((p for p in model.parameters() if p not in muon), schedule, beta2=0.98),
@@ -143,31 +161,48 @@ class DefaultPolicy(Policy):
     def validation(
         self, model: RelationalModel, valid: Trajectories, schedule: Schedule
     ) -> Callable[[], float]:
-        """The function also leaves ``model.direct`` at whichever setting forecasts better."""
-        windows = self._sample(_windows(valid, schedule.window, overlap=True), model.frame.stride)
-        frames, starts = windows.x.shape[1], _forecast_starts(windows, schedule.seen)
-        horizon = max(model.frame.horizon, model.elbo.horizon)
-        settings = (False, True) if model.decoder.has_outlook else (False,)
+        """The function also sets ``model.direct``, and the trust in the outlook's network.
+
+        A network must beat the linear start by more than luck would on so much validation data.
+        """
+        tasks = forecast_tasks(model, valid, schedule.window, schedule.seen)
+        outlook, stretches = linear_outlook(model), float(valid.mask.sum()) / model.elbo.horizon
+        luck = 0 if outlook is None else self.LUCK / stretches
+
+        def error(direct: bool, trust: float = 1) -> float:
+            model.direct = direct
+            if outlook is not None:
+                outlook.trust.fill_(trust)
+            mean = torch.cat([evaluate(model, *task).squared for task in tasks]).nanmean()
+            return float(mean.nan_to_num(math.inf, math.inf))
 
         def forecast_error() -> float:
-            errors = {}
-            for model.direct in settings:
-                curves = [
-                    evaluate(model, windows, seen, min(frames - seen, horizon)).squared
-                    for seen in starts
-                ]
-                mean = torch.cat(curves).nanmean()
-                errors[model.direct] = float(mean.nan_to_num(math.inf, math.inf))
-            model.direct = min(errors, key=errors.__getitem__)
-            return errors[model.direct]
+            steps = error(direct=False)
+            if not model.decoder.has_outlook:
+                return steps
+            trust, direct = 1.0, error(direct=True)
+            if outlook is not None:
+                trust, direct = _trust(error(True, 0), error(True, 0.5), direct, luck)
+                outlook.trust.fill_(trust)
+            model.direct = direct < steps * (1 + luck)
+            return direct if model.direct else steps
 
         return forecast_error
 
-    def _sample(self, windows: Trajectories, stride: int) -> Trajectories:
-        """An even sample of bounded size."""
-        edges = int(windows.mask.sum(-1).square().sum()) // stride
-        every = math.ceil(max(len(windows) / self.VALID_SCENES, edges / self.VALID_EDGES))
-        return windows[:: min(every, max(len(windows) // 8, 1))]
+
+def _trust(none: float, half: float, full: float, luck: float) -> tuple[float, float]:
+    """The share of a correction to take, and its error, from the errors of three shares.
+
+    The error is a parabola in the share. The best share is shrunk as James and Stein's estimator
+    is: to nothing, if it saves no more than ``luck`` times the error.
+    """
+    curve, slope = 2 * (full - 2 * half + none), 4 * half - 3 * none - full
+    best = min(max(-slope / (2 * curve), 0), 1) if curve > 0 else 1
+    gain = -best * (slope + best * curve)
+    if not gain > luck * none:
+        return 0, none
+    trust = best * (1 - luck * none / gain)
+    return trust, none + trust * (slope + trust * curve)
 
 
 POLICIES: dict[str, Policy] = {"default": DefaultPolicy(), "paper": PaperPolicy()}
@@ -182,25 +217,3 @@ def _adamw(parameters: Iterable[Tensor], schedule: Schedule, beta2: float) -> Ad
         {"params": [p for p in parameters if p.ndim != 2], "weight_decay": 0.0},
     ]
     return AdamW(groups, betas=(0.9, beta2), weight_decay=schedule.weight_decay, fused=True)
-
-
-def _windows(valid: Trajectories, window: int, overlap: bool) -> Trajectories:
-    """Windows like those of training."""
-    first, end = valid.spans()
-    length = min(window, int((end - first).max()))
-    if valid.x.shape[1] == length:
-        return valid
-    return valid.windows(length, max(length // 2, 1) if overlap else length)
-
-
-def _forecast_starts(valid: Trajectories, seen: int | None) -> set[int]:
-    """How many frames the validation forecasts see."""
-    frames = valid.x.shape[1]
-    wanted = {frames // 5, frames // 2} if seen is None else {seen}
-    starts = {min(max(start, 2), frames - 1) for start in wanted}
-    if not any((valid.mask[:, start - 1] & valid.mask[:, start]).any() for start in starts):
-        raise ValueError(
-            f"expected an entity to forecast after {' or '.join(map(str, sorted(starts)))} frames "
-            "of some validation window, got none; pass another seen, or more validation data"
-        )
-    return starts

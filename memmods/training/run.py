@@ -17,6 +17,7 @@ from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.models.base import evaluating
 from memmods.training.augment import AugmentedBatches
+from memmods.training.calibration import calibrate_samples, fit_linear_start
 from memmods.training.checkpoints import RunFolder
 from memmods.training.devices import own_random_state, processes, rank, seed
 from memmods.training.evaluation import to_model
@@ -77,18 +78,20 @@ class Run:
         for optimiser, state in zip(self.optimisers, checkpoint["optimisers"], strict=True):
             optimiser.load_state_dict(state)
 
-    def train(self, data: Trajectories, progress: bool) -> None:
-        """Take the steps that remain, then load the best weights."""
+    def train(self, data: Trajectories, valid: Trajectories, progress: bool) -> None:
+        """Take the steps that remain, then load the best weights and calibrate their samples."""
         model, schedule, history = self.model, self.schedule, self.history
         module: nn.Module = model.train()
         if self.processes > 1:
             module = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
         model.direct = model.direct  # once it is set, no training batch changes it
-        if not model.calibrated:
-            model.calibrate(data)
-        elif not history.train:
-            self._validate(0)
         started, saved = time.process_time() - history.cpu_seconds, -math.inf
+        if fresh := not model.calibrated:
+            model.calibrate(data)
+        if fresh or getattr(model.elbo, "updates", None) == 0:
+            fit_linear_start(model, data, valid)
+        if not fresh and not history.train:
+            self._validate(0)
         try:
             with tqdm(total=schedule.steps, disable=not progress or self.rank > 0) as bar:
                 bar.update(len(history.train))
@@ -107,6 +110,8 @@ class Run:
                 self.model.load_state_dict(self.best)
             self.model.eval().zero_grad()
             forget_graphs(self.model)
+        if model.elbo.spread is not None:
+            calibrate_samples(model, valid, schedule.seen, schedule.window)
 
     def _step(self, module: nn.Module, x: Tensor, mask: Tensor, step: int) -> None:
         def differentiate(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, list[Tensor | None]]:
@@ -141,7 +146,8 @@ class Run:
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
         self.history.valid[step] = error = self._validation_error()
-        if error < self.best_error or self.best is None:
+        # A forecast that has fallen back on its linear start repeats, while its spread learns on.
+        if error < self.best_error or error == self.best_error < math.inf or self.best is None:
             self.best, self.best_error = copy.deepcopy(self.model.state_dict()), error
             self.history.best_step = step
 

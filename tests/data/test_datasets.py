@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from memmods import evaluate
-from memmods.data import basketball, eth_ucy, ind, read_tracks
+from memmods.data import basketball, eth_ucy, ind, read_tracks, stanford_drone
 from memmods.models import constant_velocity
 
 
@@ -102,3 +102,19 @@ def test_missing_data_says_where_to_get_it(tmp_path):
         eth_ucy(tmp_path / "absent", "eth")
     with pytest.raises(ValueError, match=r"zara1.*got 'zara'"):
         eth_ucy(tmp_path, "zara")
+
+
+def test_stanford_drone_has_every_published_track(shared):
+    train, valid, test = stanford_drone(shared / "data/sdd")
+    people = [int(part.mask.all(1).sum()) for part in (train, valid, test)]
+    assert (people[0] + people[1], people[2]) == (8985, 2829) and 1500 < people[1] < 2100
+    published = np.load(shared / "data/sdd/test.npz")
+    found = test.x.transpose(1, 2)[test.mask.all(1)]
+    assert np.allclose(found[..., :2], published["xy"], atol=1e-3)
+    assert test.mask.all(1).sum(1).tolist() == np.bincount(published["scene"]).tolist()
+
+
+def test_basketball_with_everyone_keeps_the_attackers_and_names_roles(shared):
+    attackers, everyone = (basketball(shared / "data/nba", flag).test for flag in (False, True))
+    assert (everyone.x[:, :, 1:6] == attackers.x).all()
+    assert everyone.context[3, 7].argmax(-1).tolist() == [0] + [1] * 5 + [2] * 5

@@ -12,6 +12,7 @@ from _experiment import TITLES, Experiment, flags
 
 import memmods
 from memmods import data
+from memmods.models import constant_velocity
 
 TINY = "--steps 2 --option hidden_size=8 edge_size=4 relation_size=4"
 
@@ -109,10 +110,32 @@ def test_basketball(run, few, shared):
     assert seeds["seed 3"] != seeds["seed 4"]
 
 
+def test_basketball_with_everyone_scores_the_attackers_alone(run, few, shared):
+    few("basketball", 20)
+    out = run("basketball.py", f"--data {shared}/data/nba --everyone {TINY}")
+    train, _, test = data.basketball(shared / "data/nba")
+    expected = 1e4 * float(memmods.evaluate(constant_velocity, test, 30, 19, units=train)[0][-1])
+    rows = tables(out, "plays.png")["30 frames seen"]
+    assert rows["constant velocity"][""]["step 19"] == pytest.approx(expected)
+    assert rows["MemDNRI"]["seed 0"]["step 19"] < 1.1 * expected
+
+
 def test_traffic(run, few, shared):
     few("eth_ucy", 60)
     out = run("traffic.py", f"--data {shared}/data/eth_ucy {TINY}")
-    assert len(tables(out, "errors.png", "scenes.png")) == 4
+    assert len(tables(out, "errors.png", "scenes.png")) == 5
+
+
+@pytest.mark.parametrize(
+    "scene, reader, folder", [("hotel", "eth_ucy", "eth_ucy"), ("drone", "stanford_drone", "sdd")]
+)
+def test_futures(run, few, shared, scene, reader, folder):
+    few(reader, 60)
+    results = tables(run("futures.py", f"--data {shared}/data/{folder} --scene {scene} {TINY}"))
+    best, one = (
+        results[name]["MemDNRI"]["seed 0"] for name in ("Best of 20, test data", "One forecast")
+    )
+    assert best["FDE"] < one["FDE"]
 
 
 def test_traffic_in_the_layout_of_ind(run, tmp_path):

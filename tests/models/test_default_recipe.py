@@ -84,7 +84,10 @@ def loss_of(model, error, noise=0):
     scene, _ = model.frame.observe(torch.zeros(1, 1, 2, model.features), None, None)
     change, logits = torch.zeros(1, 1, 2, 1, model.features), torch.zeros(1, 1, 2, 1, 2)
     forces = torch.zeros(1, 1, 2, 1, 2, model.features // 2)
-    prediction, truth = ForcePrediction(change, forces, change, noise), change.clone()
+    prediction, truth = (
+        ForcePrediction(change, forces, noise, *[change] * 6),
+        change.clone(),
+    )
     truth[..., -1] = error
     target = Target(truth, torch.ones(1, 1, 2, 1, dtype=torch.bool))
     return model.elbo(model.frame, Output(scene, prediction, logits, logits), target), prediction
@@ -92,7 +95,7 @@ def loss_of(model, error, noise=0):
 
 @pytest.mark.parametrize("long_range", [False, True])
 def test_the_step_likelihood_is_gaussian_or_students(long_range):
-    model = DNRI(2, velocities=True, horizon=1, long_range=long_range, **SMALL)
+    model = DNRI(2, velocities=True, horizon=1, long_range=long_range, spread=False, **SMALL)
     ours, theirs = [], []
     for error, log_variance in [(0.1, 0.0), (3.0, 1.0), (40.0, 2.5)]:
         scale = torch.tensor(log_variance / 2).exp()
@@ -109,14 +112,14 @@ def test_the_step_likelihood_is_gaussian_or_students(long_range):
 @pytest.mark.parametrize("outlook_loss", ["squared", "distance"])
 @pytest.mark.parametrize("features", [4, 6])
 def test_samples_of_the_outlook_spread_as_its_errors_did(outlook_loss, features):
-    model = DNRI(features, horizon=1, outlook_loss=outlook_loss, **SMALL)
+    model = DNRI(features, horizon=1, outlook_loss=outlook_loss, spread=False, **SMALL)
     optimiser = torch.optim.SGD([model.elbo.outlook_noise], lr=2e-3)
     for _ in range(100):
         optimiser.zero_grad()
         loss, prediction = loss_of(model, 0.5)
         loss.loss.backward()
         optimiser.step()
-    many = replace(prediction, outlook=prediction.outlook.expand(5000, -1, -1, -1, -1))
+    many = replace(prediction, trusted=prediction.outlook.expand(5000, -1, -1, -1, -1))
     drawn = model.elbo.sample(many, direct=True).detach()
     assert drawn.square().sum(-1).mean().sqrt() == pytest.approx(0.5, rel=0.03)
 

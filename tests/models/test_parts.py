@@ -138,12 +138,13 @@ def test_a_trace_holds_the_weights_that_the_relation_memory_used(kind):
     ]
     present = torch.stack([mask[..., s] & mask[..., r] for s, r in pairs], -1)
     assert torch.equal(trace.read.sum((3, 4)) > 0, present)
-    for t in 5, 6:
+    step = int(trace.write[:, 1:].flatten(2).sum((0, 2)).argmax()) + 1
+    for t in step - 1, step:
         model.relations(x[:, : t + 1], mask[:, : t + 1])
     before, after = seen
-    assert_close(trace.read[:, 6][present[:, 6]], after.read_weights[present[:, 6]])
+    assert_close(trace.read[:, step][present[:, step]], after.read_weights[present[:, step]])
     rule, memory = model.source.recurrence.addressing, model.source.recurrence
-    by_slot = trace.write[:, 6].mT
+    by_slot = trace.write[:, step].mT
     if kind == "memdnri":  # a write replaces a whole slot
         assert by_slot.any() and torch.equal(by_slot.any(-1), (after.pool != before.pool).any(-1))
         return

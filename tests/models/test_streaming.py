@@ -38,6 +38,8 @@ def test_samples_keep_each_scenes_own_past(kind, monkeypatch):
     monkeypatch.setattr("memmods.models.base.most_probable", lambda logits: logits.softmax(-1))
     model, x = stirred(KINDS[kind]()), walks()
     model.elbo.sample = lambda prediction, direct: prediction.last(direct)
+    if model.elbo.spread is not None:
+        model.elbo.spread.paths.zero_()
     drawn = model.forecast(model.observe(x), 4, samples=3).trajectory
     assert_close(drawn, model.forecast(x, 4).trajectory.expand_as(drawn))
 

@@ -83,7 +83,9 @@ def saved(tmp_path_factory):
 def test_no_file_with_a_zeroed_block_loads(saved):
     path, whole, _ = saved
     for start in range(0, len(whole), 4096):
-        path.write_bytes(whole[:start] + bytes(len(whole[start:][:4096])) + whole[start + 4096 :])
+        if not any(block := whole[start : start + 4096]):  # weights that are zero anyway
+            continue
+        path.write_bytes(whole[:start] + bytes(len(block)) + whole[start + 4096 :])
         with pytest.raises(ValueError, match="damaged"):
             load(path)
 

@@ -26,8 +26,10 @@ from memmods.models.recipes.default.elbo import (
     LongRangeELBO,
 )
 from memmods.models.recipes.default.forces import ForceDecoder
+from memmods.models.recipes.default.modes import ModeHead
 from memmods.models.recipes.default.outlook import Outlook
 from memmods.models.recipes.default.reach import Reach, RuleOutTypeZero, shows_long_range
+from memmods.models.recipes.default.spread import Spread
 from memmods.models.relations import (
     DynamicRelations,
     MemoryRelations,
@@ -59,6 +61,9 @@ class DefaultRecipe(Recipe):
     outlook_gradient: float | None = None
     long_range: bool | None = None
     addressing: str = "priority"
+    linear_start: bool = True
+    spread: bool = True
+    modes: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,6 +76,10 @@ class DefaultRecipe(Recipe):
         check_choice("long_range", self.long_range, [None, False, True])
         self.long_range = None if self.long_range is None else bool(self.long_range)
         check_choice("addressing", self.addressing, ["priority", "allocating"])
+        self.modes = check_count("modes", self.modes, least=0)
+        for name in "linear_start", "spread":
+            check_choice(name, getattr(self, name), [False, True])
+            setattr(self, name, bool(getattr(self, name)))
         if (share := self.outlook_gradient) is not None:
             if not isinstance(share, Real) or not 0 <= float(share) <= 1:
                 raise ValueError(
@@ -143,7 +152,7 @@ class DefaultRecipe(Recipe):
             if memory
             else EntityLSTM(size, size)
         )
-        outlook = Outlook(frame, size, source.context_size, self.horizon)
+        outlook = Outlook(frame, size, source.context_size, self.horizon, self.linear_start)
         sizes = size, self.edge_size, self.edge_types
         decoder = ForceDecoder(frame, recurrence, outlook, *sizes, self.long_range)
         if self.outlook_gradient is not None:
@@ -160,6 +169,10 @@ class DefaultRecipe(Recipe):
         elbo = kind(frame, self.horizon, self.outlook_loss)
         if self.outlook_gradient is None:  # where steps are exact, it would drown their gradient
             decoder.outlook_gradient = elbo.unexplained
+        if self.spread:
+            elbo.spread = Spread(frame, decoder.outlook.size, self.horizon)
+        if self.modes:
+            elbo.modes = ModeHead(frame, decoder.outlook, self.modes)
         return elbo
 
     def adapt(self, model: Any, positions: Tensor, mask: Tensor) -> None:

@@ -14,6 +14,7 @@ from memmods.models.recipes.default.reach import Reach
 from memmods.models.step import Output
 
 SPARSITY_PENALTY = 0.1  # per relation, so that one whose force changes nothing is switched off
+SPREAD_WEIGHT, MODES_WEIGHT = 0.1, 8.0  # of their heads' losses
 CONFIDENCE_PENALTY = 0.003  # at a certain posterior, a wrong type would get no gradient
 KL_WARM_UP = 200  # training steps; against a wide likelihood, any KL turns relations off for good
 LOG_VARIANCE_SCALE = 10  # so that log variances move this much faster than other parameters
@@ -105,7 +106,14 @@ class ForceELBO(LearnedVarianceELBO):
 
     def forward(self, frame: Any, output: Output, target: Target) -> Loss:
         loss, nll, kl = super().forward(frame, output, target)
-        return Loss(loss + self._outlook_loss(frame, output.prediction, target), nll, kl)
+        loss = loss + self._outlook_loss(frame, output.prediction, target)
+        for head, weight in (self.spread, SPREAD_WEIGHT), (self.modes, MODES_WEIGHT):
+            if head is not None:
+                loss = loss + weight * head.loss(frame, output.prediction, target)
+        return Loss(loss, nll, kl)
+
+    def muon_weights(self) -> list[Tensor]:
+        return [] if self.modes is None else self.modes.hidden_weights()
 
     def posterior(self, output: Output, target: Target) -> Tensor:
         prediction: Any = output.prediction

@@ -26,11 +26,16 @@ class ForcePrediction(Prediction):
     """A change, the forces that it sums, and the outlook."""
 
     forces: Tensor  # (batch, time, receiver, other, type, dimension)
-    outlook: Tensor  # as ``change``, but for ``horizon`` frames
     noise: Tensor  # (batch, time, entity, 1), added to the log variance of a long-range step
+    outlook: Tensor  # as ``change``, but for ``horizon`` frames
+    trusted: Tensor  # the same, with only the trusted share of the network's part
+    code: Tensor  # (batch, time, entity, size), that the network's part was read from
+    trusted_code: Tensor  # the trusted share of it
+    moves: Tensor  # (batch, time, entity, lag, dimension), newest first
+    vectors: Tensor  # (batch, time, entity, vector, dimension), of the entity and its edges
 
     def last(self, direct: bool) -> Tensor:
-        return (self.outlook if direct else self.change)[:, -1]
+        return (self.trusted if direct else self.change)[:, -1]
 
     def squared_error(self, change: Tensor, weights: Tensor) -> Tensor:
         """The mean over all graphs whose edges have the probabilities ``weights``.
@@ -149,7 +154,7 @@ class ForceDecoder(Decoder):
             context = fixed + (context - fixed) * (share() if callable(share) else share)
         outlook = self.outlook(scene, hidden, context)
         noise = torch.zeros_like(hidden[..., :1]) if self.noise is None else self.noise(hidden)
-        return ForcePrediction(change, forces, outlook, noise), state
+        return ForcePrediction(change, forces, noise, *outlook), state
 
     def muon_weights(self) -> list[Tensor]:
         """The outlook's hidden layers. On the step's own layers, Muon overfits small data."""

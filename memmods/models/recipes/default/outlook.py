@@ -4,16 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from memmods.backends.linear import Linear
-from memmods.graph.blocks import VectorHead, mlp
+from memmods.graph.blocks import VectorHead, residual_branch
 from memmods.graph.frames import Scene
+from memmods.graph.motion import last_moves
 from memmods.graph.relative import RelativeFrame, scene_mean
+from memmods.models.recipes.default.linear_start import LinearStart
 
 KNOTS = 10, 20  # an outlook is a blend of curves over time: two for five frames, within these
 ATTENTION_HEADS = 2  # over an entity's incoming edges
-
-
-def _residual_branch(size: int) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(size), mlp(size, 2 * size, size, activation=nn.SiLU))
 
 
 class WholeScene(nn.Module):
@@ -22,7 +20,7 @@ class WholeScene(nn.Module):
     def __init__(self, frame: RelativeFrame, size: int, knots: int) -> None:
         super().__init__()
         self.embed = Linear(frame.identities * frame.placed_size, size)
-        self.blocks = nn.ModuleList([_residual_branch(size), _residual_branch(size)])
+        self.blocks = nn.ModuleList([residual_branch(size), residual_branch(size)])
         self.curves, self.dimensions = None, frame.dimensions
         if not frame.isotropic:
             self.curves = Linear(size, frame.identities * 2 * knots * frame.dimensions)
@@ -48,18 +46,32 @@ class Outlook(nn.Module):
 
     Stepping on one's own predictions suits smooth laws. It compounds the errors of noisy data,
     where this head, which is trained on the error of a whole forecast, does better.
+
+    Attributes:
+        start: A ridge regression, which the network corrects, or ``None``.
+        trust: The share of that correction that a forecast takes. Training takes all of it.
     """
 
-    def __init__(self, frame: RelativeFrame, size: int, context_size: int, horizon: int) -> None:
+    trust: Tensor
+    MOVES = 7
+
+    def __init__(
+        self, frame: RelativeFrame, size: int, context_size: int, horizon: int, linear_start: bool
+    ) -> None:
         super().__init__()
+        self.size, self.horizon, self.lead_in = size, horizon, frame.lead_in
+        self.start = None
+        if linear_start:
+            self.start = LinearStart(horizon, frame.dimensions, frame.isotropic)
+        self.register_buffer("trust", torch.tensor(1.0), persistent=linear_start)
         knots = min(max(2 * horizon // 5, KNOTS[0]), KNOTS[1])
         self.attend = Linear(context_size + frame.pair_size, ATTENTION_HEADS)
         inputs = size + frame.placed_size + ATTENTION_HEADS * (context_size + frame.pair_size)
-        axes = frame.node_axes + ATTENTION_HEADS * frame.edge_axes
+        self.vectors = axes = frame.node_axes + ATTENTION_HEADS * frame.edge_axes
         self.own = nn.Sequential(Linear(inputs, size), nn.LayerNorm(size), nn.SiLU())
         self.whole = WholeScene(frame, 2 * size, knots) if frame.identities else None
         self.from_scene = Linear(2 * size if frame.identities else size, size)
-        self.block = _residual_branch(size)
+        self.block = residual_branch(size)
         self.curves = VectorHead(size, 2 * knots, axes, frame.dimensions, not frame.isotropic)
         shares = torch.linspace(0, 1, horizon, device=self.attend.weight.device)
         place = (knots - 1) * shares.sqrt().unsqueeze(-1)
@@ -82,12 +94,18 @@ class Outlook(nn.Module):
         vectors = (weights @ axes.flatten(-2)).unflatten(-1, axes.shape[-2:])
         return (weights @ edges).flatten(-2), vectors.flatten(3, 4)
 
-    def forward(self, scene: Scene, hidden: Tensor, context: Tensor | None) -> Tensor:
+    def forward(self, scene: Scene, hidden: Tensor, context: Tensor | None) -> tuple[Tensor, ...]:
+        """The last fields of a ``ForcePrediction``."""
+        geometry = scene.geometry
         features, axes = self._attend_to_edges(scene, context)
-        own = self.own(torch.cat([hidden, scene.geometry.placed, features], -1))
+        own = self.own(torch.cat([hidden, geometry.placed, features], -1))
         code, shared = self.whole(scene) if self.whole else (scene_mean(own, scene.mask), None)
         own = own + self.block(own + self.from_scene(code))
-        curves = self.curves(own, torch.cat([scene.geometry.node_axes, axes], -2))
+        vectors = torch.cat([geometry.node_axes, axes], -2)
+        curves = self.curves(own, vectors)
         curves = (curves if shared is None else curves + shared).unflatten(-2, (2, -1))
         residual, dv = torch.einsum("phk,...pkd->p...hd", self.blend, curves)
-        return torch.cat([residual * scene.geometry.residual_share, dv], -1)
+        change = torch.cat([residual * geometry.residual_share, dv], -1)
+        start = 0 if self.start is None else self.start(geometry.recent, geometry.age)
+        moves = last_moves(geometry.recent, geometry.age + 1 - self.lead_in, self.MOVES)
+        return start + change, start + self.trust * change, own, self.trust * own, moves, vectors
