@@ -85,7 +85,7 @@ def loss_of(model, error, noise=0):
     change, logits = torch.zeros(1, 1, 2, 1, model.features), torch.zeros(1, 1, 2, 1, 2)
     forces = torch.zeros(1, 1, 2, 1, 2, model.features // 2)
     prediction, truth = (
-        ForcePrediction(change, forces, noise, *[change] * 6),
+        ForcePrediction(change, forces, noise, *[change] * 7),
         change.clone(),
     )
     truth[..., -1] = error

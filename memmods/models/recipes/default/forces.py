@@ -32,6 +32,7 @@ class ForcePrediction(Prediction):
     code: Tensor  # (batch, time, entity, size), that the network's part was read from
     trusted_code: Tensor  # the trusted share of it
     moves: Tensor  # (batch, time, entity, lag, dimension), newest first
+    known_moves: Tensor  # (batch, time, entity); the oldest of them is repeated
     vectors: Tensor  # (batch, time, entity, vector, dimension), of the entity and its edges
 
     def last(self, direct: bool) -> Tensor:

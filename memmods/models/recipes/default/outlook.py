@@ -107,5 +107,14 @@ class Outlook(nn.Module):
         residual, dv = torch.einsum("phk,...pkd->p...hd", self.blend, curves)
         change = torch.cat([residual * geometry.residual_share, dv], -1)
         start = 0 if self.start is None else self.start(geometry.recent, geometry.age)
-        moves = last_moves(geometry.recent, geometry.age + 1 - self.lead_in, self.MOVES)
-        return start + change, start + self.trust * change, own, self.trust * own, moves, vectors
+        known = (geometry.age + 1 - self.lead_in).clamp(max=self.MOVES)
+        moves = last_moves(geometry.recent, known, self.MOVES)
+        return (
+            start + change,
+            start + self.trust * change,
+            own,
+            self.trust * own,
+            moves,
+            known,
+            vectors,
+        )

@@ -12,7 +12,6 @@ from memmods.models.objective import Target, masked_mean
 
 LEVEL, GAUSSIAN_QUANTILE = 0.9, 1.645  # a scale is the size that this share of errors stay within
 WIDTH, KEPT_PATHS = 32, 512
-PACE = 3  # so that a short training can learn scales that differ tenfold
 CALM = 0.03  # moves that vary less than this, in constant velocity's errors, count as steady
 LEAST_ERROR = 1e-4  # in the same units
 
@@ -45,13 +44,17 @@ class Spread(nn.Module):
         moves = prediction.moves.detach() / frame.kinematics.unit[0, 0]
         axes = heading(moves) if frame.isotropic else fixed_axes(moves)
         moves = along(axes, moves)
-        turns = moves.diff(dim=-2).square()
-        squares = torch.stack([moves[..., 0, :].square(), turns[..., 0, :], turns.mean(-2)], -1)
+        turns, count = moves.diff(dim=-2).square(), prediction.known_moves.unsqueeze(-1) - 1
+        lately = turns[..., 0, :], turns.sum(-2) / count.clamp(min=1)
+        # An entity that has only just come is taken to be as restless as most.
+        squares = torch.stack(
+            [moves[..., 0, :].square(), *(t.where(count > 0, 1) for t in lately)], -1
+        )
         squares = torch.cat([squares, squares.mean(-2, keepdim=True).expand_as(squares)], -1)
         sizes = (squares + CALM**2).log() / 4
         code = self.from_code(prediction.trusted_code.detach()).unsqueeze(-2)
         hidden = (code + self.from_moves(sizes) + self.of_axis).tanh()
-        log_scale = PACE * self.log_scale(torch.cat([hidden, sizes], -1))
+        log_scale = self.log_scale(torch.cat([hidden, sizes], -1))
         return log_scale.mT.unflatten(-2, (-1, self.halves)), axes
 
     def loss(self, frame: RelativeFrame, prediction: Any, target: Target) -> Tensor:
