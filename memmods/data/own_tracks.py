@@ -27,16 +27,18 @@ def read_tracks(
     time_format: str | None = None,
     encoding: str | None = None,
 ) -> Tracks:
-    """Read a long table that has one row for each id and time, in any order.
+    """Read a table that has a row for each id and time, or a column for each id and coordinate.
 
-    An id is absent wherever it has no row or an empty coordinate. Without velocity columns,
-    velocity is the change per frame since the id was last seen, so its first row is masked.
+    :meth:`Tracks.describe` tells what was read. An id is absent wherever it has no row or an empty
+    coordinate. Without velocity columns, velocity is the change per frame since the id was last
+    seen, so its first row is masked.
 
     Args:
-        source: A delimited text file, or a DataFrame.
+        source: A delimited text file of up to 1 GB, which may be compressed, or a DataFrame.
         time: The column of numbers or timestamps. By default ``time``, ``t``, ``frame`` or similar.
         id: The column of ids. By default ``id``, ``track_id`` or similar.
-        position: The coordinate columns. By default those of ``x``, ``y`` and ``z`` that exist.
+        position: The coordinate columns. By default those of ``x``, ``y`` and ``z`` that exist,
+            or else longitude and latitude. For a wide table, leave out the id: ``["lon", "lat"]``.
         velocity: One column for each coordinate. With the default positions, ``vx``, ``vy`` and
             ``vz`` if they exist. ``[]`` computes velocities even then.
         scene: The column that tells recordings apart. By default ``scene``, if it exists.
@@ -45,8 +47,9 @@ def read_tracks(
             flag, in the order listed, so that every file gives the same features.
         window: Cut each scene into scenes of this many frames, each with only its own ids.
             A long recording of many short-lived ids needs it.
-        step: The time between frames, in seconds for timestamps. Times are rounded to it.
-            By default it is found, and a time that does not fit it is an error.
+        step: The time between frames, in seconds for timestamps. Tracks are interpolated at that
+            interval, but never across a gap of over 1.5 steps. By default the step is found, and a
+            time that does not fit it is an error.
         names: All the column names of a file that has no header line.
         decimal: ``"."`` or ``","``, where the numbers alone do not settle it.
         time_format: The ``strftime`` format of times that are neither numbers nor ISO 8601.

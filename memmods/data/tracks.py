@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from memmods.data.tables.observations import Observations
 
-_MAX_VALUES = 50_000_000
+_MAX_VALUES = 250_000_000
 _MAX_PADDING = 10
 
 
@@ -40,10 +40,10 @@ class Tracks(Trajectories):
         if window is not None:
             check_count("window", window)
         last = np.zeros(len(table.scenes), np.int64)
-        np.maximum.at(last, table.scene, table.frame)
         # Windows count back from each scene's end, so that the latest one is whole.
         start = np.zeros_like(table.frame)
         if window is not None:
+            np.maximum.at(last, table.scene, table.frame)
             start = table.frame + (last[table.scene] - table.frame) % window + 1 - window
         rows = np.flatnonzero(last[table.scene] - start < window) if only_last else slice(None)
         scene, start, entity = table.scene[rows], start[rows], table.entity[rows]
@@ -57,17 +57,52 @@ class Tracks(Trajectories):
         shape = (len(counts), window or int(time.max()) + 1, int(counts.max()), table.x.shape[1])
         _check_size(shape, len(time))
         x, mask = np.zeros(shape), np.zeros(shape[:3], bool)
-        x[piece, time, slot], mask[piece, time, slot] = table.x[rows], True
+        cells, values = (piece * shape[1] + time) * shape[2] + slot, table.x[rows]
+        absent = np.isnan(values[:, 0])
+        x.reshape(-1, shape[3])[cells], mask.reshape(-1)[cells] = values, ~absent
+        x.reshape(-1, shape[3])[cells[absent]] = 0
         context = None
         if table.context is not None:
             context = np.zeros((*shape[:3], table.context.shape[1]))
-            context[piece, time, slot] = table.context[rows]
-        super().__init__(x, mask, context=context, velocities=True)
+            context.reshape(-1, context.shape[3])[cells] = table.context[rows]
+        # Every value has been checked, and checking the padding too would copy it.
+        super().__init__(x[:0], velocities=True)
+        self.__dict__.update(x=as_tensor(x), mask=as_tensor(mask))
+        self.__dict__["context"] = None if context is None else as_tensor(context)
         self.scenes = [table.scenes[index] for index in scene[piece_row]]
         members = np.split(entity[member_row], counts.cumsum()[:-1])
         self.ids = [[table.ids[index] for index in indices] for indices in members]
         self.step = table.clock.step
         self._table, self._scene, self._start = table, scene[piece_row], start[piece_row]
+
+    def describe(self) -> str:
+        """What was read: the columns, the time step, the ids, and what became of every row.
+
+        A row of a wide table counts once for each id.
+        """
+        table, columns = self._table, self._table.columns
+        roles: dict[str, object] = {"time": columns.time, "id": columns.id, "scene": columns.scene}
+        roles |= {"position": columns.position, "velocity": columns.velocity}
+        roles["context"] = list(columns.context)
+        unseen = sorted({*range(len(table.ids))} - {*table.entity[~np.isnan(table.x[:, 0])]})
+        lines = [
+            "Rows: " + "; ".join(f"{n:,} {fate}" for fate, n in table.account.items() if n),
+            "Columns: "
+            + ", ".join(
+                f"{role} {name!r}" for role, name in roles.items() if name not in (None, [])
+            ),
+            f"Time step: {table.clock}",
+            f"Scenes: {len(table.scenes):,}, of up to {table.frame.max() + 1:,} frames",
+            f"Ids: {_listed(table.ids)}",
+        ]
+        if unseen:
+            lines.append(f"Ids with no usable frame: {_listed([table.ids[n] for n in unseen])}")
+        return "\n".join(lines)
+
+    @property
+    def position_names(self) -> list[Hashable]:
+        """The source's names for the coordinates."""
+        return list(self._table.columns.position or ())
 
     def last(self, frames: int) -> "Tracks":
         """The last ``frames`` frames of each of the table's scenes: what a forecast starts from.
@@ -110,22 +145,30 @@ class Tracks(Trajectories):
         return pd.DataFrame({name: table[name] for name in columns.keys + columns.features})
 
 
+def _listed(names: list[Hashable]) -> str:
+    shown = ", ".join(repr(name) for name in names[:10])
+    return f"{len(names):,} ({shown}{', ...' * (len(names) > 10)})"
+
+
 def _ranks(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's rank among the distinct pairs, and a row that holds each of those."""
-    order = np.lexsort((minor, major))
-    new = (np.diff(major[order], prepend=-1) != 0) | (np.diff(minor[order], prepend=-1) != 0)
-    ranks = np.empty_like(order)
-    ranks[order] = new.cumsum() - 1
-    return ranks, order[new]
+    import pandas as pd
+
+    ranks, pairs = pd.factorize(pd.factorize(minor, sort=True)[0] + major * len(minor), sort=True)
+    rows = np.empty_like(pairs)
+    rows[ranks] = np.arange(len(ranks))
+    return ranks, rows
 
 
 def _check_size(shape: tuple[int, int, int, int], records: int) -> None:
     scenes, frames, entities, features = shape
     cells = scenes * frames * entities
     if cells * features > _MAX_VALUES and cells > _MAX_PADDING * records:
+        fix = "read the crowded stretches apart from the rest"
+        if frames > 50:
+            fix = f"pass window=50, so that each stretch holds only its own ids, or {fix}"
         raise ValueError(
             f"expected at most {_MAX_VALUES:,} values when most are padding, got "
             f"{cells * features:,} ({scenes:,} scenes x {frames:,} frames x {entities:,} ids) from "
-            f"{records:,} rows; pass window={min(50, max(frames // 2, 1))} or less to read_tracks, "
-            "so that each stretch of that many frames holds only its own ids"
+            f"{records:,} rows; {fix}"
         )

@@ -70,6 +70,24 @@ def test_every_row_comes_back_in_the_users_terms(window, seed):
         (["2024-02-27", "2024-02-28"], {}, pd.Timestamp("2024-02-29")),
         (["2024-03-31T01:00+01:00", "2024-03-31T03:00+02:00"], {}, pd.Timestamp("2024-03-31T02Z")),
         (["30/01/2024", "31/01/2024"], {"time_format": "%d/%m/%Y"}, "01/02/2024"),
+        ([0, 1, 2], {"step": 0.75}, 2.25),
+        ([20240130, 20240131], {}, "20240201"),
+        ([20240228, 20240229, 20240301], {}, "20240302"),
+        ([202311, 202312, 202401], {}, "202402"),
+        ([200001, 200002], {}, 200003),
+        (["2023-11-01", "2023-12-01", "2024-01-01"], {}, pd.Timestamp("2024-02-01")),
+        (["2023-11-30", "2023-12-31", "2024-01-31"], {}, pd.Timestamp("2024-02-29")),
+        (["2022-03-05", "2023-03-05"], {}, pd.Timestamp("2024-03-05")),
+        (
+            ["2024-03-30T00:00+01:00", "2024-03-31T00:00+01:00", "2024-04-01T00:00+02:00"],
+            {},
+            pd.Timestamp("2024-04-02T00:00+02:00"),
+        ),
+        (
+            pd.date_range("2024-03-29", periods=3, tz="Europe/Paris"),
+            {},
+            pd.Timestamp("2024-04-01T00:00+02:00"),
+        ),
     ],
 )
 def test_forecast_times_continue_the_users(times, options, following):
@@ -99,6 +117,9 @@ def test_keys_may_be_a_dataframes_index():
         (walk([0, 1]).rename(columns={"x": "east"}), "east.*position="),
         (walk([0, 1], id=["a", "b"]), "two times"),
         (walk([]), "no rows"),
+        (walk([0, 1, 2, 3], id=["Bob", "Bob", "bob", "Bob"]), "row 2: .*'bob' within .*'Bob'"),
+        (walk([0, 1, 2], id=["Zo\xeb", "Zo\xeb", "Zoe\u0308"]), r"'Zoe\\u0308' within .*'Zo\\xeb'"),
+        (walk([0, 1, 2, 3], scene=["May", "may", "May", "May"]), "row 1: .*'may' within .*'May'"),
     ],
 )
 def test_bad_tables_name_the_row_and_the_fix(table, message):
@@ -109,6 +130,47 @@ def test_bad_tables_name_the_row_and_the_fix(table, message):
 def test_a_forecast_of_other_tracks_is_refused():
     with pytest.raises(ValueError, match=r"\(1, steps, 1, 2\), got \(1, 5, 2, 2\)"):
         read_tracks(walk([0, 1])).to_table(torch.zeros(1, 5, 2, 2))
+
+
+def test_velocities_pair_with_coordinates_by_name():
+    tracks = read_tracks(walk([0, 1], z=5, vx=1, vy=2, vz=3))
+    assert tracks.x[0, 0, 0].tolist() == [0, 5, 1, 3]
+
+
+def test_ids_that_differ_in_case_may_be_two():
+    together, apart = ([0, 1, 0, 1], [0, 1, 5, 6])
+    for times in together, apart:
+        table = pd.concat([walk(times, id=list("aaAA")), walk(range(7), id="b")])
+        assert read_tracks(table).ids == [["A", "a", "b"]]
+
+
+def test_no_id_or_row_goes_unaccounted_for():
+    table = walk([0, 1, 2, 3, 1, 0], id=["a"] * 4 + ["once", "never"], x=[0, 1, None, 3, 5, None])
+    tracks = read_tracks(table)
+    assert tracks.ids == [["a", "never", "once"]] and tracks.mask.sum((0, 1)).tolist() == [2, 0, 0]
+    text = tracks.describe()
+    assert "6 read; 2 with an empty coordinate" in text and "2 that begin a track" in text
+    assert "no usable frame: 2 ('never', 'once')" in text
+
+
+@given(st.integers(0, 99))
+def test_resampling_is_numpys_interpolation_and_bridges_no_long_gap(seed):
+    random = np.random.default_rng(seed)
+    gaps = random.uniform(0.2, 1.4, 30)
+    gaps[15] = 4
+    times, x = gaps.cumsum() - gaps[0], random.normal(size=30)
+    tracks = read_tracks(walk(times, x=x, vx=0), step=1)
+    grid, present = np.arange(tracks.x.shape[1]), tracks.mask[0, :, 0].numpy()
+    inside = (grid <= times[14]) | ((times[15] <= grid) & (grid <= times[-1]))
+    assert present[inside].all() and len(grid) > times[-1] - 1
+    assert not present[(times[14] + 0.06 < grid) & (grid < times[15] - 0.06)].any()
+    assert tracks.x[0, inside, 0, 0].numpy() == pytest.approx(np.interp(grid[inside], times, x))
+
+
+def test_one_crowded_moment_in_a_long_recording():
+    table = pd.concat([walk(range(300_000)), walk([5] * 100, id=range(100))])
+    tracks = read_tracks(table)
+    assert len(tracks.ids[0]) == 101 and tracks.x.shape[1] == 300_000
 
 
 def test_thousands_of_short_lived_ids():

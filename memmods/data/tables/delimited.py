@@ -6,71 +6,97 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from memmods.data.tables.columns import Columns
+from memmods.data.tables.cells import decimal_mark
+from memmods.data.tables.columns import Columns, is_id
+from memmods.data.tables.wide import Wide, find_wide
 
 _DELIMITERS = "\t;|, "
-_TITLE_LINES = 50
+_TITLE_LINES, _SAMPLED_LINES = 50, 200
 
 
 def read_delimited(
     text: str, request: Columns, names: Sequence[str] | None, decimal: str | None
-) -> tuple[pd.DataFrame, Columns]:
-    """The requested columns. Keys stay text, and features are text unless all are plain numbers."""
+) -> tuple[pd.DataFrame, Columns | Wide, str | None]:
+    """The requested columns, where they are, and the decimal mark if anything settles it.
+
+    Keys stay text, and features are text unless all are plain numbers.
+    """
     lines = text.split("\n", _TITLE_LINES)
-    if names is None:
-        skipped, delimiter, header = _header(lines[:_TITLE_LINES], request)
-    else:
-        first = next((line for line in lines if line.strip()), "")
-        skipped, header = 0, list(names)
-        delimiter = min(_DELIMITERS, key=lambda mark: abs(len(_cells(first, mark)) - len(header)))
-    columns = request.find(header)
-    keys = [header.index(str(name)) for name in columns.texts]
-    features = [header.index(str(name)) for name in columns.numbers]
-    # Empty lines stand in for line 0 and the header, so that the index counts the file's lines.
-    # A spare column takes the empty cell after a trailing delimiter.
-    body = "\n" * (skipped + 1) + "\n".join(lines[skipped:])
-    spare = len(header)
-    try:
-        table = pd.read_csv(
-            io.BytesIO(body.encode()),
-            sep=r"\s+" if delimiter == " " else delimiter,
-            names=range(spare + 1),
-            dtype=dict.fromkeys([*keys, spare], object),
-            decimal=decimal or ".",
-            na_values=[""],
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        )
-    except pd.errors.ParserError:
-        raise _bad_line(body, delimiter, spare) from None
-    if table[spare].notna().any():
-        raise _bad_line(body, delimiter, spare)
-    table = table[keys + features].set_axis(columns.texts + columns.numbers, axis=1)
-    return table.rename_axis("line"), columns
+    head = {
+        mark: [_cells(line.lstrip("#"), mark) for line in lines[:_TITLE_LINES]]
+        for mark in _DELIMITERS
+    }
+    if names is not None:
+        width = len(names)
+        delimiter = min(head, key=lambda mark: abs(len(next(filter(any, head[mark]), [])) - width))
+        head = {delimiter: [list(names)]}
+    skipped, delimiter, header, layout = find_header(head, request)
+    skipped *= names is None
+    keys, features = (
+        [header.index(str(n)) for n in part] for part in (layout.texts, layout.numbers)
+    )
+    # Empty lines stand in for the header, so that the index counts the file's lines. Line 0 has a
+    # word under each key, or pandas would read the categories 007 and 7 as one number.
+    width = len(header)
+    words = delimiter.join("key" if place in keys else "0" for place in range(width))
+    body = "\n".join([words] + [""] * skipped + lines[skipped:]).encode()
+
+    def read(decimal: str | None, rows: int | None = None, spare: bool = False) -> pd.DataFrame:
+        try:
+            table = pd.read_csv(
+                io.BytesIO(body),
+                sep=r"\s+" if delimiter == " " else delimiter,
+                names=range(width + spare),
+                nrows=rows,
+                dtype=dict.fromkeys([*keys, width], "category"),
+                decimal=decimal or ".",
+                na_values=[""],
+                keep_default_na=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                low_memory=False,
+            )
+        except pd.errors.ParserError:
+            if not spare:  # a column for the empty cell after a trailing delimiter, which is slow
+                return read(decimal, rows, spare=True)
+            raise _bad_line(body.decode(), delimiter, width) from None
+        if spare and table[width].notna().any():
+            raise _bad_line(body.decode(), delimiter, width)
+        table = table[keys + features].set_axis(layout.texts + layout.numbers, axis=1)
+        return table.iloc[skipped + 1 :].rename_axis("line")
+
+    measured = [*layout.numbers, (layout.columns if isinstance(layout, Wide) else layout).time]
+    if decimal is None and delimiter != ",":  # a sample usually spares reading the file twice
+        decimal = decimal_mark(read(None, _SAMPLED_LINES)[measured])
+    table = read(decimal)
+    if decimal is None and (decimal := decimal_mark(table[measured])):
+        table = read(decimal)
+    return table, layout, decimal
 
 
-def _header(lines: list[str], request: Columns) -> tuple[int, str, list[str]]:
-    """The number, delimiter and cells of the first line that names the requested columns."""
-    failures = []
-    for number, line in enumerate(lines, 1):
-        for delimiter in _DELIMITERS:
-            cells = _cells(line.lstrip("#"), delimiter)
+def find_header(
+    head: dict[str, list[list[str]]], request: Columns
+) -> tuple[int, str, list[str], Columns | Wide]:
+    """The lines up to the header's last, its delimiter, its names, and what they mean.
+
+    ``head`` has the first lines as each delimiter splits them. A long table's header comes first.
+    """
+    lines = sorted(
+        (n, order, mark) for order, mark in enumerate(head) for n in range(len(head[mark]))
+    )
+    failures: dict[tuple[bool, bool, int], ValueError] = {}
+    for wide in (False, True) if request.id is None else (False,):
+        for number, _, mark in lines:
+            cells = head[mark][number]
             try:
-                request.find(cells)
-            except ValueError as error:
-                failures.append((_likeness(cells, delimiter), str(error)))
-            else:
-                return number, delimiter, cells
-    reason = max(failures, key=lambda failure: failure[0])[1]
-    raise ValueError(f"{reason}. If the file has no header line, pass names=[...]")
-
-
-def _likeness(cells: list[str], delimiter: str) -> tuple[bool, int]:
-    """Ranks failed headers, so that the message quotes the table's own and not a title."""
-    named = sum(map(bool, cells))
-    return named > 2 and delimiter != " ", named
+                if not wide:
+                    return number + 1, mark, cells, request.find(cells)
+                if not any(map(is_id, cells)) and (found := find_wide(head[mark], number, request)):
+                    return found[0], mark, found[1].header, found[1]
+            except ValueError as error:  # that of the fullest line is the table's, not a title's
+                named = sum(map(bool, cells))
+                failures.setdefault((named > 2 and mark != " ", wide, named), error)
+    raise ValueError(f"{failures[max(failures)]}. If the file has no header line, pass names=[...]")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
