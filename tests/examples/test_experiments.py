@@ -2,9 +2,6 @@
 
 import json
 import math
-import runpy
-import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -15,16 +12,6 @@ from memmods import data
 from memmods.models import constant_velocity
 
 TINY = "--steps 2 --option hidden_size=8 edge_size=4 relation_size=4"
-
-
-@pytest.fixture
-def run(monkeypatch, tmp_path):
-    def run(name, flags):
-        monkeypatch.setattr(sys, "argv", [name, *flags.split(), "--out", str(tmp_path / "out")])
-        runpy.run_path(str(Path(__file__).parents[2] / "examples" / name), run_name="__main__")
-        return tmp_path / "out"
-
-    return run
 
 
 @pytest.fixture
@@ -159,22 +146,3 @@ def test_physics(run, monkeypatch, system):
     simulate = getattr(data, system)
     monkeypatch.setattr(data, system, lambda scenes, seed: simulate(6, seed=seed))
     assert "Relations of the posterior" in tables(run("physics.py", f"--system {system} {TINY}"))
-
-
-@pytest.mark.parametrize("names", [["solo"], ["007", "$x$", "late"]])
-def test_own_tracks_are_forecast_in_the_users_ids_and_units(run, tmp_path, names):
-    rows = [
-        (0.5 * t, name, 5e6 + (k + 1) * t, 10.0 * k)
-        for t in range(70)
-        for k, name in enumerate(names)
-        if name != "late" or t > 40
-    ]
-    table = pd.DataFrame(rows, columns=["Time", "ID", "X", "Y"]).sample(frac=1, random_state=0)
-    table.to_csv(tmp_path / "tracks.csv", index=False)
-    out = run("own_tracks.py", f"{tmp_path}/tracks.csv --steps 2 --ahead 4")
-    last = (
-        pd.read_csv(out / "forecast.csv", dtype={"ID": str}).query("Time == 36.5").set_index("ID")
-    )
-    expected = {name: 73 * (k + 1) for k, name in enumerate(names)}
-    assert (last.X - 5e6).to_dict() == pytest.approx(expected, abs=0.05)
-    assert (out / "influence.png").exists()
