@@ -6,10 +6,13 @@ DIR holds these files, as published on github.com:
   test_trajectories.npy          fjhheras/trajectorytools, trajectorytools/data
   t-cells.txt                    ingewortel/celltrackR, inst/extdata
   intersection_04_traj_veh.csv   dongfang-steven-yang/vci-dataset-dut, data/trajectories
+  roundabout_03_traj_veh.csv     the same
   Real_vs_Barcelona_Calma.csv    Friends-of-Tracking-Data-FoTD/Last-Row, datasets/positional_data
+  LIV_[2]-1_CHE.csv              the same
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,17 +49,24 @@ def cells(folder: Path) -> Splits:
     return Splits(tracks[fifth < 3], tracks[fifth == 3], tracks[fifth == 4])
 
 
-def cars(folder: Path) -> Splits:
-    return by_time(read_tracks(folder / "intersection_04_traj_veh.csv", position=["x_c", "y_c"]))
+def cars(folder: Path, name: str) -> Splits:
+    return by_time(read_tracks(folder / name, position=["x_c", "y_c"]))
 
 
-def football(folder: Path) -> Splits:
+def football(folder: Path, name: str) -> Splits:
     """The attacking team."""
-    table = pd.read_csv(folder / "Real_vs_Barcelona_Calma.csv").query("team == 'attack'")
+    table = pd.read_csv(folder / name).query("team == 'attack'")
     return by_time(read_tracks(table, id="player", position=["x", "y"]))
 
 
-RECORDINGS = {read.__name__: read for read in (fish, cells, cars, football)}
+RECORDINGS = {
+    "cells": cells,
+    "roundabout": partial(cars, name="roundabout_03_traj_veh.csv"),
+    "liverpool": partial(football, name="LIV_[2]-1_CHE.csv"),
+    "fish": fish,
+    "crossing": partial(cars, name="intersection_04_traj_veh.csv"),
+    "madrid": partial(football, name="Real_vs_Barcelona_Calma.csv"),
+}
 
 
 def measure(train: Trajectories, valid: Trajectories, test: Trajectories, seed: int) -> list[str]:

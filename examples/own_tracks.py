@@ -16,20 +16,20 @@ TIE = 0.02  # errors closer than this share count as equal
 MOST_IDS, FEWEST_WINDOWS = 12, 8  # for the test of influence
 
 
-def trained(train, valid, args, identities=0):
+def trained(train, valid, args, ahead, **options):
     """``fit`` draws its windows at random starts, so they overlap."""
     torch.manual_seed(args.seed)
     model = memmods.MemDNRI(
         train.x.shape[-1],
         velocities=True,
         symmetries=args.symmetries,
-        horizon=args.ahead,
-        identities=identities,
+        horizon=ahead,
         context=0 if train.context is None else train.context.shape[-1],
         neighbours=8 if train.mask.sum(-1).max() > MOST_IDS else None,
         device=args.device,
+        **options,
     )
-    schedule = {"window": args.seen + args.ahead, "steps": args.steps, "seed": args.seed}
+    schedule = {"window": args.seen + ahead, "steps": args.steps, "seed": args.seed}
     memmods.fit(model, train, valid, seen=args.seen, **schedule)
     return model
 
@@ -83,13 +83,16 @@ def forecast(model, tracks, args, out):
 
 def influence(tracks, args, out):
     """A second model trains on every other stretch, so that the test spans the whole recording."""
+    ahead = min(args.ahead, 4)  # influence shows most in the next few frames
     fixed, ids = recordings.in_fixed_places(tracks, MOST_IDS)
-    train, valid, test = recordings.interleaved(fixed, args.seen + args.ahead)
+    train, valid, test = recordings.interleaved(fixed, args.seen + ahead)
     if len(test) < FEWEST_WINDOWS or not len(train) or not len(valid):
         print(f"Influence needs {FEWEST_WINDOWS} test windows of two ids or more, got {len(test)}.")
         return
-    model = trained(train, valid, args, identities=len(ids))
-    found = memmods.influence(model, test, args.seen, args.ahead)
+    # Follow the outlook alone: the fallback, and steps whose relations are off, see no one else.
+    model = trained(train, valid, args, ahead, identities=len(ids), fallback=False)
+    model.direct = True
+    found = memmods.influence(model, test, args.seen, ahead)
     tested = found.p_value.isfinite()
     passed = tested.clone()
     passed[tested] = torch.from_numpy(false_discovery_control(found.p_value[tested]) <= 0.05)
@@ -113,7 +116,7 @@ def main(args):
         forecast(memmods.load(args.model, args.device), tracks, args, out)
     else:
         splits = recordings.split(tracks, args.seen + args.ahead)
-        model = trained(splits.train, splits.valid, args)
+        model = trained(splits.train, splits.valid, args, args.ahead)
         memmods.save(model, out / "model.pt")
         recordings.save_flags(args, tracks, out / "model.json")
         judge(model, splits, args)

@@ -55,7 +55,7 @@ class Options(TypedDict, total=False):
         spread: Whether a head predicts each forecast's error, which gives calibrated samples.
             Without it, each sample is a rollout of its own, with drawn relations and noise.
             Default: ``True``. Default recipe only.
-        linear_start: Whether ``fit`` starts the outlook from a ridge regression on each entity's
+        fallback: Whether ``fit`` blends the outlook with a ridge regression on each entity's
             last moves. Default: ``True``. Default recipe only.
         rounds: Rounds of message passing in the recurrent decoder. Default: 1. Paper recipe only.
         no_relation_prior: Prior share of edges of type 0. By default none is assumed. Paper recipe
@@ -94,7 +94,7 @@ class Options(TypedDict, total=False):
     addressing: str | None
     modes: int | None
     spread: bool | None
-    linear_start: bool | None
+    fallback: bool | None
     rounds: int | None
     no_relation_prior: float | None
     merge_size: int | None

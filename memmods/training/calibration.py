@@ -1,4 +1,4 @@
-"""What is fitted without gradients: a forecast's linear start, and the width of its samples."""
+"""What is fitted without gradients: a forecast's linear fallback, and the width of its samples."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from memmods.graph.motion import LAGS, follow_motion
 from memmods.models import RelationalModel
 from memmods.models.base import evaluating
 from memmods.models.inputs import normalised
-from memmods.models.recipes.default.linear_start import Examples
+from memmods.models.recipes.default.fallback import Examples
 from memmods.models.recipes.default.outlook import Outlook
 from memmods.training.batches import pieces
 from memmods.training.evaluation import check_context, staying, to_model
@@ -22,16 +22,23 @@ EFFORT = 4  # a quantile needs more windows than a mean
 
 
 def linear_outlook(model: RelationalModel) -> Outlook | None:
-    """The model's outlook, if it has one that starts from a regression."""
+    """The model's outlook, if it has one that falls back on a regression."""
     outlooks = (part for part in model.modules() if isinstance(part, Outlook))
-    return next((outlook for outlook in outlooks if outlook.start is not None), None)
+    return next((outlook for outlook in outlooks if outlook.fallback is not None), None)
 
 
 @torch.no_grad()
-def fit_linear_start(model: RelationalModel, train: Trajectories, valid: Trajectories) -> None:
-    """Fit that regression to ``train``, with the penalties that ``valid`` favours."""
-    if (outlook := linear_outlook(model)) and outlook.start:
-        outlook.start.fit(
+def fit_fallback(model: RelationalModel, train: Trajectories, valid: Trajectories) -> None:
+    """Fit that regression to ``train``, with the penalties that ``valid`` favours.
+
+    One that has been fitted stays.
+    """
+    if (
+        (outlook := linear_outlook(model))
+        and outlook.fallback
+        and not outlook.fallback.weight.any()
+    ):
+        outlook.fallback.fit(
             *(_examples(model.frame, part, outlook.horizon) for part in (train, valid))
         )
 

@@ -163,7 +163,7 @@ class DefaultPolicy(Policy):
     ) -> Callable[[], float]:
         """The function also sets ``model.direct``, and the trust in the outlook's network.
 
-        A network must beat the linear start by more than luck would on so much validation data.
+        A network must beat the linear fallback by more than luck would on so much validation data.
         """
         tasks = forecast_tasks(model, valid, schedule.window, schedule.seen)
         outlook, stretches = linear_outlook(model), float(valid.mask.sum()) / model.elbo.horizon
@@ -191,7 +191,7 @@ class DefaultPolicy(Policy):
 
 
 def _trust(none: float, half: float, full: float, luck: float) -> tuple[float, float]:
-    """The share of a correction to take, and its error, from the errors of three shares.
+    """The network's share of a forecast, and its error, from the errors of three shares.
 
     The error is a parabola in the share. The best share is shrunk as James and Stein's estimator
     is: to nothing, if it saves no more than ``luck`` times the error.

@@ -17,7 +17,7 @@ from memmods.data import Trajectories
 from memmods.models import RelationalModel
 from memmods.models.base import evaluating
 from memmods.training.augment import AugmentedBatches
-from memmods.training.calibration import calibrate_samples, fit_linear_start
+from memmods.training.calibration import calibrate_samples, fit_fallback
 from memmods.training.checkpoints import RunFolder
 from memmods.training.devices import own_random_state, processes, rank, seed
 from memmods.training.evaluation import to_model
@@ -88,8 +88,8 @@ class Run:
         started, saved = time.process_time() - history.cpu_seconds, -math.inf
         if fresh := not model.calibrated:
             model.calibrate(data)
-        if fresh or getattr(model.elbo, "updates", None) == 0:
-            fit_linear_start(model, data, valid)
+        if not history.train:
+            fit_fallback(model, data, valid)
         if not fresh and not history.train:
             self._validate(0)
         try:
@@ -146,7 +146,7 @@ class Run:
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
         self.history.valid[step] = error = self._validation_error()
-        # A forecast that has fallen back on its linear start repeats, while its spread learns on.
+        # A forecast that has fallen back on its regression repeats, while its spread learns on.
         if error < self.best_error or error == self.best_error < math.inf or self.best is None:
             self.best, self.best_error = copy.deepcopy(self.model.state_dict()), error
             self.history.best_step = step

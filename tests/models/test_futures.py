@@ -32,7 +32,7 @@ def restless(scenes):
 
 def test_modes_find_both_ways_of_a_fork_and_their_odds():
     model = DNRI(4, modes=2, horizon=5, stride=3, **SMALL)
-    memmods.fit(model, forks(400), forks(50), steps=200, batch_size=32, seen=4, progress=False)
+    memmods.fit(model, forks(2000), forks(50), steps=250, batch_size=32, seen=4, progress=False)
     trajectory, probability = model.modes(forks(8)[:, :4], 5)
     assert trajectory.shape == (2, 8, 5, 1, 4)
     ends = torch.tensor([[9.0, 5], [9, -5]])[:, None].expand(2, 8, 2)

@@ -61,7 +61,7 @@ class DefaultRecipe(Recipe):
     outlook_gradient: float | None = None
     long_range: bool | None = None
     addressing: str = "priority"
-    linear_start: bool = True
+    fallback: bool = True
     spread: bool = True
     modes: int = 0
 
@@ -77,7 +77,7 @@ class DefaultRecipe(Recipe):
         self.long_range = None if self.long_range is None else bool(self.long_range)
         check_choice("addressing", self.addressing, ["priority", "allocating"])
         self.modes = check_count("modes", self.modes, least=0)
-        for name in "linear_start", "spread":
+        for name in "fallback", "spread":
             check_choice(name, getattr(self, name), [False, True])
             setattr(self, name, bool(getattr(self, name)))
         if (share := self.outlook_gradient) is not None:
@@ -152,7 +152,7 @@ class DefaultRecipe(Recipe):
             if memory
             else EntityLSTM(size, size)
         )
-        outlook = Outlook(frame, size, source.context_size, self.horizon, self.linear_start)
+        outlook = Outlook(frame, size, source.context_size, self.horizon, self.fallback)
         sizes = size, self.edge_size, self.edge_types
         decoder = ForceDecoder(frame, recurrence, outlook, *sizes, self.long_range)
         if self.outlook_gradient is not None:

@@ -28,8 +28,8 @@ class ForcePrediction(Prediction):
     forces: Tensor  # (batch, time, receiver, other, type, dimension)
     noise: Tensor  # (batch, time, entity, 1), added to the log variance of a long-range step
     outlook: Tensor  # as ``change``, but for ``horizon`` frames
-    trusted: Tensor  # the same, with only the trusted share of the network's part
-    code: Tensor  # (batch, time, entity, size), that the network's part was read from
+    trusted: Tensor  # the same, blended with the fallback
+    code: Tensor  # (batch, time, entity, size), that the outlook was read from
     trusted_code: Tensor  # the trusted share of it
     moves: Tensor  # (batch, time, entity, lag, dimension), newest first
     known_moves: Tensor  # (batch, time, entity); the oldest of them is repeated

@@ -27,10 +27,12 @@ class ModeHead(nn.Module):
         super().__init__()
         size, dimensions = outlook.size, frame.dimensions
         self.shape = count, outlook.horizon, dimensions
-        seen = (outlook.MOVES + outlook.vectors + dimensions * (not frame.isotropic)) * dimensions
+        seen = (
+            outlook.MOVES + outlook.vectors + 2 * dimensions * (not frame.isotropic)
+        ) * dimensions
         self.embed = Linear(size + seen + outlook.MOVES, size)
         self.blocks = nn.ModuleList([residual_branch(size), residual_branch(size)])
-        self.logits = Linear(size, count)
+        self.logits = Linear(size, 2 * count)  # the second half is for what a mirror reverses
         self.paths = Linear(size, count * outlook.horizon * dimensions)
         nn.init.normal_(self.paths.weight, std=0.01)
         with torch.no_grad():
@@ -47,11 +49,12 @@ class ModeHead(nn.Module):
         kinematics = frame.kinematics
         error = kinematics.unit[0, 0]
         usual = (kinematics.dt.square() + kinematics.drift.square().mean() + error**2).sqrt()
-        axes = _axes(moves, frame.isotropic)
+        axes = heading(moves) if frame.isotropic or frame.dimensions == 2 else fixed_axes(moves)
         last = moves[..., :1, :]
         own = torch.cat([last / usual, (moves[..., 1:, :] - last) / (2 * error)], -2)
         seen = along(axes, torch.cat([own, vectors], -2)).asinh()
-        seen = seen if frame.isotropic else torch.cat([seen, axes], -2)
+        hand = _handedness(axes) * (not frame.isotropic)
+        seen = seen if frame.isotropic else torch.cat([seen, axes, hand.unsqueeze(-1) * axes], -2)
         sizes = (own.norm(dim=-1) + 0.05).log() / 2
         hidden = self.embed(torch.cat([code, seen.flatten(-2), sizes], -1))
         for block in self.blocks:
@@ -60,7 +63,8 @@ class ModeHead(nn.Module):
         reach = (speed / frame.dimensions**0.5 + RESTING) / (1 + RESTING)
         offsets = self.paths(hidden).unflatten(-1, self.shape)
         unit = reach[..., None, None] * kinematics.unit[: self.shape[1], :1]
-        return offsets * unit, axes, self.logits(hidden.detach())
+        even, odd = self.logits(hidden.detach()).chunk(2, -1)
+        return offsets * unit, axes, even + hand * odd
 
     def loss(self, frame: RelativeFrame, prediction: Any, target: Target) -> Tensor:
         offsets, axes, logits = self(frame, prediction.code, prediction.moves, prediction.vectors)
@@ -85,14 +89,11 @@ class ModeHead(nn.Module):
         return frame.kinematics.change_for(offsets), logits
 
 
-def _axes(moves: Tensor, isotropic: bool) -> Tensor:
-    """Where left differs from right, axes may turn with an entity in the plane, but not mirror."""
-    if isotropic:
-        return heading(moves)
-    if moves.shape[-1] != 2:
-        return fixed_axes(moves)
-    ahead = heading(moves)[..., 0, :]
-    return torch.stack([ahead, torch.stack([-ahead[..., 1], ahead[..., 0]], -1)], -2)
+def _handedness(axes: Tensor) -> Tensor:
+    """``(..., 1)``: -1 for axes in the plane that are mirrored, and otherwise 1."""
+    if axes.shape[-1] != 2:
+        return torch.ones_like(axes[..., 0, :1])
+    return axes[..., 0, :1] * axes[..., 1, 1:] - axes[..., 0, 1:] * axes[..., 1, :1]
 
 
 def _length(vectors: Tensor) -> Tensor:

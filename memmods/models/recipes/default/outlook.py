@@ -8,7 +8,7 @@ from memmods.graph.blocks import VectorHead, residual_branch
 from memmods.graph.frames import Scene
 from memmods.graph.motion import last_moves
 from memmods.graph.relative import RelativeFrame, scene_mean
-from memmods.models.recipes.default.linear_start import LinearStart
+from memmods.models.recipes.default.fallback import LinearFallback
 
 KNOTS = 10, 20  # an outlook is a blend of curves over time: two for five frames, within these
 ATTENTION_HEADS = 2  # over an entity's incoming edges
@@ -48,22 +48,23 @@ class Outlook(nn.Module):
     where this head, which is trained on the error of a whole forecast, does better.
 
     Attributes:
-        start: A ridge regression, which the network corrects, or ``None``.
-        trust: The share of that correction that a forecast takes. Training takes all of it.
+        fallback: A ridge regression that a forecast blends in, or ``None``. A network that starts
+            from it does worse on motion capture.
+        trust: The network's share of that blend.
     """
 
     trust: Tensor
     MOVES = 7
 
     def __init__(
-        self, frame: RelativeFrame, size: int, context_size: int, horizon: int, linear_start: bool
+        self, frame: RelativeFrame, size: int, context_size: int, horizon: int, fallback: bool
     ) -> None:
         super().__init__()
         self.size, self.horizon, self.lead_in = size, horizon, frame.lead_in
-        self.start = None
-        if linear_start:
-            self.start = LinearStart(horizon, frame.dimensions, frame.isotropic)
-        self.register_buffer("trust", torch.tensor(1.0), persistent=linear_start)
+        self.fallback = None
+        if fallback:
+            self.fallback = LinearFallback(horizon, frame.dimensions, frame.isotropic)
+        self.register_buffer("trust", torch.tensor(1.0), persistent=fallback)
         knots = min(max(2 * horizon // 5, KNOTS[0]), KNOTS[1])
         self.attend = Linear(context_size + frame.pair_size, ATTENTION_HEADS)
         inputs = size + frame.placed_size + ATTENTION_HEADS * (context_size + frame.pair_size)
@@ -106,15 +107,10 @@ class Outlook(nn.Module):
         curves = (curves if shared is None else curves + shared).unflatten(-2, (2, -1))
         residual, dv = torch.einsum("phk,...pkd->p...hd", self.blend, curves)
         change = torch.cat([residual * geometry.residual_share, dv], -1)
-        start = 0 if self.start is None else self.start(geometry.recent, geometry.age)
+        trusted = change
+        if self.fallback is not None:
+            trusted = self.fallback(geometry.recent, geometry.age)
+            trusted = trusted + self.trust * (change - trusted)
         known = (geometry.age + 1 - self.lead_in).clamp(max=self.MOVES)
         moves = last_moves(geometry.recent, known, self.MOVES)
-        return (
-            start + change,
-            start + self.trust * change,
-            own,
-            self.trust * own,
-            moves,
-            known,
-            vectors,
-        )
+        return change, trusted, own, self.trust * own, moves, known, vectors

@@ -1,4 +1,4 @@
-"""The ridge regression that an outlook starts from, and falls back on."""
+"""The ridge regression that an outlook falls back on."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Examples(NamedTuple):
     known: Tensor  # (example,): how many frames of it
 
 
-class LinearStart(nn.Module):
+class LinearFallback(nn.Module):
     """Predicts each coordinate's changes from its own last moves, as far back as they were seen.
 
     Attributes:

@@ -1,4 +1,4 @@
-"""The regression that an outlook starts from, and when a forecast falls back on it."""
+"""The regression that an outlook falls back on, and when it does."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ from torch.testing import assert_close
 import memmods
 from memmods import DNRI
 from memmods.data import Trajectories
-from memmods.training.calibration import fit_linear_start
+from memmods.training.calibration import fit_fallback
 from memmods.training.policies import _trust
 from tests.models.kinds import SMALL
 
@@ -26,7 +26,7 @@ def swings(scenes, rates=(0.5, 0.5)):
 def started(data, **options):
     model = DNRI(data().x.shape[-1], horizon=6, **options, **SMALL).double()
     model.calibrate(train := data())
-    fit_linear_start(model, train, data())
+    fit_fallback(model, train, data())
     model.direct = True
     model.decoder.outlook.trust.zero_()
     return model
