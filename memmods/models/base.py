@@ -28,7 +28,7 @@ from memmods.models.inputs import (
     future_for,
     normalised,
     presence,
-    split_context,
+    restored,
 )
 from memmods.models.limits import check_room
 from memmods.models.objective import Loss, Objective, target_of
@@ -37,7 +37,7 @@ from memmods.models.recipes import Recipe, build_recipe
 from memmods.models.relations import RelationSource, most_probable, sampled
 from memmods.models.rollout import Forecast, Rollout
 from memmods.models.step import State
-from memmods.models.streaming import Past, extend
+from memmods.models.streaming import Past, extend, past_for
 from memmods.models.teacher_forcing import TeacherForcing
 
 
@@ -284,7 +284,7 @@ class RelationalModel(nn.Module):
         """
         check_count("steps", steps)
         check_count("samples", 1 if samples is None else samples)
-        x, mask, state, ahead = self._past(x, mask, context, steps)
+        x, mask, state, ahead = past_for(self, x, mask, context, steps)
         future = future_for(self.frame, x, steps, arrivals, stays, ahead)
         seen = normalised(self.frame, x, mask)
         if samples is None:
@@ -299,7 +299,7 @@ class RelationalModel(nn.Module):
             seen, mask, known, state = map_tensors(lambda t: torch.cat([t] * samples), given)
             future = cast(Known, known)
             out = self.roll_out(seen, steps, mask, self.direct, True, *future, state)
-        out = out._replace(trajectory=self._restored(out.trajectory, out.mask, x))
+        out = out._replace(trajectory=restored(self.frame, out.trajectory, out.mask, x))
         return out if samples is None else out.by_sample(samples)
 
     @torch.no_grad()
@@ -325,12 +325,12 @@ class RelationalModel(nn.Module):
                 f"expected at most the horizon of {self.elbo.horizon} steps, got {steps}; build "
                 f"the model with horizon={steps}"
             )
-        x, mask, state, _ = self._past(x, mask, context, steps)
+        x, mask, state, _ = past_for(self, x, mask, context, steps)
         with evaluating(self):
             rollout = self.begin(normalised(self.frame, x, mask), mask, True, state=state)
             frames, probability = modes_from(rollout, self.elbo.modes, steps)
         present = presence(x, mask)[:, -1].to(self.device)
-        return Modes(self._restored(frames, present.unsqueeze(1), x), probability * present)
+        return Modes(restored(self.frame, frames, present.unsqueeze(1), x), probability * present)
 
     @torch.no_grad()
     def roll_out(
@@ -372,24 +372,6 @@ class RelationalModel(nn.Module):
         rollout = Rollout(self.frame, infer, self.decoder, follow, state or State())
         (rollout.observe_in_pieces if self.source.divisible else rollout.observe)(x, mask)
         return rollout
-
-    def _past(
-        self, x: Array | Past, mask: Array | None, context: Array | None, steps: int
-    ) -> tuple[Tensor, Tensor | None, State | None, Tensor | None]:
-        """Checked frames and their mask, the state before them, and any context to come."""
-        state, past = None, isinstance(x, Past)
-        if isinstance(x, Past):
-            if mask is not None:
-                raise ValueError("expected no mask with a Past, got one; pass it to observe")
-            state, mask, x = x.states[0], x.mask, x.x
-        context, ahead = split_context(context, None if past else x, steps)
-        x, mask = frames_for(self, x, mask, None if past else context)
-        check_room(self, len(x), x.shape[2])
-        return x, mask, state, ahead
-
-    def _restored(self, frames: Tensor, mask: Tensor, like: Tensor) -> Tensor:
-        frames = self.frame.restore(frames.to(like.device), like.dtype)
-        return frames.where(mask.to(like.device).unsqueeze(-1), 0)
 
     def _edge_probabilities(
         self, x: Tensor, mask: Tensor | None, posterior: bool

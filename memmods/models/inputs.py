@@ -50,6 +50,11 @@ def normalised(frame: Frame, x: Tensor, mask: Tensor | None) -> Tensor:
     return x if mask is None else x.masked_fill(~mask.unsqueeze(-1), 0)
 
 
+def restored(frame: Frame, x: Tensor, mask: Tensor, like: Tensor) -> Tensor:
+    """Normalised frames in the units, dtype and place of ``like``, and 0 where absent."""
+    return frame.restore(x.to(like.device), like.dtype).where(mask.to(like.device)[..., None], 0)
+
+
 def future_for(
     frame: Frame,
     x: Tensor,

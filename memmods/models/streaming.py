@@ -1,11 +1,13 @@
 """What a model keeps of a stream of frames, so that each new one costs the same."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from memmods.models.inputs import Array, frames_for, split_context
+from memmods.models.limits import check_room
 from memmods.models.step import State
 
 Advance = Callable[[Tensor, Tensor, State], State]
@@ -21,6 +23,21 @@ class Past(NamedTuple):
     states: tuple[State, ...]
     """The model's state before each of those frames. A forecast needs its last frame to be a step,
     so a model with a ``stride`` follows that many interleaved series of steps."""
+
+
+def past_for(
+    model: Any, x: Array | Past, mask: Array | None, context: Array | None, steps: int
+) -> tuple[Tensor, Tensor | None, State | None, Tensor | None]:
+    """A forecast's checked frames and mask, the state before them, and any context to come."""
+    state, streamed = None, isinstance(x, Past)
+    if isinstance(x, Past):
+        if mask is not None:
+            raise ValueError("expected no mask with a Past, got one; pass it to observe")
+        state, mask, x = x.states[0], x.mask, x.x
+    context, ahead = split_context(context, None if streamed else x, steps)
+    x, mask = frames_for(model, x, mask, None if streamed else context)
+    check_room(model, len(x), x.shape[2])
+    return x, mask, state, ahead
 
 
 def extend(past: Past | None, x: Tensor, mask: Tensor, stride: int, advance: Advance) -> Past:

@@ -28,11 +28,13 @@ def forecast_tasks(
     wanted = {frames // 5, frames // 2} if seen is None else {seen}
     starts = sorted({min(max(start, 2), frames - 1) for start in wanted})
     first, end = valid.spans()
+    affordable = MOST_EDGES * len(windows) // max(_edges(model, windows), 1)
+    enough = effort * min(FEW_WINDOWS, affordable)
     for start in starts:
         length, part = min(start + horizon, frames), windows
-        if len(windows) < effort * FEW_WINDOWS:
+        if len(windows) < enough:
             places = int((end - first - length + 1).clamp(min=0).sum())
-            part = valid.windows(length, max(places // (effort * FEW_WINDOWS), 1))
+            part = valid.windows(length, max(places // enough, 1))
         part = _sample(model, part, effort)
         if (part.mask[:, start - 1] & part.mask[:, start]).any():
             tasks.append((part, start, length - start))
@@ -44,9 +46,13 @@ def forecast_tasks(
     return tasks
 
 
-def _sample(model: RelationalModel, windows: Trajectories, effort: int) -> Trajectories:
-    """An even sample of bounded size."""
+def _edges(model: RelationalModel, windows: Trajectories) -> int:
     frames = windows.mask.sum(-1).flatten().bincount().tolist()
     edges = sum(n * edge_count(crowd, model.frame.neighbours) for crowd, n in enumerate(frames))
-    excess = max(len(windows) / MOST_WINDOWS, edges / model.frame.stride / MOST_EDGES) / effort
+    return edges // model.frame.stride
+
+
+def _sample(model: RelationalModel, windows: Trajectories, effort: int) -> Trajectories:
+    """An even sample of bounded size."""
+    excess = max(len(windows) / MOST_WINDOWS, _edges(model, windows) / MOST_EDGES) / effort
     return windows[:: min(math.ceil(excess), max(len(windows) // 8, 1))]

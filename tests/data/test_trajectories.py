@@ -96,7 +96,7 @@ def test_stack_keeps_the_widest_type_and_refuses_unequal_features():
 
 
 def test_importing_needs_no_extra():
-    extras = {"pandas", "scipy", "pooch", "matplotlib", "charset_normalizer"}
+    extras = {"pandas", "scipy", "pooch", "matplotlib", "bs4"}
     code = f"import sys, memmods.data, memmods.plots; sys.exit(len({extras} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
 
