@@ -119,10 +119,13 @@ class Run:
             loss = module(x, mask).loss
             # Processes average their gradients, so each loss counts by its share of the batch.
             (loss * (len(x) * self.processes / self.schedule.batch_size)).backward()
-            norm = nn.utils.clip_grad_norm_(weights, self.policy.max_gradient_norm)
+            norm = nn.utils.clip_grad_norm_(clipped, self.policy.max_gradient_norm)
             return loss.detach(), norm, [weight.grad for weight in weights]
 
         weights, batch = list(self.model.parameters()), to_model(self.model, x, mask)
+        spread = self.model.elbo.spread  # its gradient is bounded, and must not shrink the others'
+        apart = set() if spread is None else set(spread.parameters())
+        clipped = [weight for weight in weights if weight not in apart]
         run = (
             differentiate if self.processes > 1 else partial(replayed, module, "fit", differentiate)
         )

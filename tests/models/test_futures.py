@@ -139,6 +139,16 @@ def test_the_spread_teaches_the_forecast_nothing():
     assert_close({name: weight.grad for name, weight in model.named_parameters()}, expected)
 
 
+def test_fit_trains_the_same_network_with_or_without_a_spread_and_a_fallback():
+    data, weights = restless(20), []
+    for flag in False, True:
+        torch.manual_seed(0)
+        model = DNRI(4, spread=flag, fallback=flag, **SMALL)
+        memmods.fit(model, data, data, steps=3, validations=1, progress=False)
+        weights.append(dict(model.decoder.named_parameters()))
+    assert_close(*weights, rtol=0, atol=0)
+
+
 def test_mistakes_are_named():
     x = walks().float()
     with pytest.raises(TypeError, match="modes=20"):
