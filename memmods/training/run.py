@@ -149,8 +149,10 @@ class Run:
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
         self.history.valid[step] = error = self._validation_error()
-        # A forecast that has fallen back on its regression repeats, while its spread learns on.
-        if error < self.best_error or error == self.best_error < math.inf or self.best is None:
+        # A forecast that has fallen back on its regression repeats, while its spread learns on. So
+        # a tie goes to the later weights, except against those that the caller gave.
+        tied = error == self.best_error < math.inf and self.history.best_step > 0
+        if error < self.best_error or tied or self.best is None:
             self.best, self.best_error = copy.deepcopy(self.model.state_dict()), error
             self.history.best_step = step
 

@@ -92,7 +92,7 @@ def test_groups_give_distance_its_known_precision(run, shared):
 
 def test_basketball(run, few, shared):
     few("basketball", 20)
-    out = run("basketball.py", f"--data {shared}/data/nba --seed 3 4 {TINY}")
+    out = run("basketball.py", f"--data {shared}/data/nba --seed 3 4 {TINY} fallback=False")
     seeds = tables(out, "figure7.png", "plays.png")["40 frames seen"]["MemDNRI"]
     assert seeds["seed 3"] != seeds["seed 4"]
 

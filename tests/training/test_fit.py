@@ -114,6 +114,7 @@ SCRIPT = """
 import os, signal, sys, torch, memmods
 from memmods.training import run
 from tests.models.kinds import KINDS, walks
+torch.set_num_threads(1)  # as in the tests, for the same rounding
 torch.manual_seed(0)
 train, valid = walks(batch=8).float(), walks(batch=4).float()
 torch.manual_seed(0)

@@ -112,9 +112,10 @@ def test_a_damaged_checkpoint_is_refused(train, tmp_path):
 def test_a_trained_model_keeps_its_weights_if_no_later_ones_are_better(kind):
     model, x, valid = KINDS[kind](), walks(batch=8).float(), Trajectories(walks(batch=4).float())
     fit(model, x, valid, steps=10, progress=False)
-    before = evaluate(model, valid, 7, 4)
+    before, weights = evaluate(model, valid, 7, 4), [p.clone() for p in model.parameters()]
     history = fit(model, x[:1], valid, steps=5, learning_rate=3, progress=False)
-    assert history.best_step == 0 and history.valid[0] < history.valid[5]
+    assert history.best_step == 0 and history.valid[0] <= history.valid[5]  # the fallback can tie
+    assert_close(list(model.parameters()), weights, rtol=0, atol=0)
     assert_close(evaluate(model, valid, 7, 4), before)
 
 
