@@ -1,5 +1,7 @@
 """A folder belongs to one run, and ``fit`` never hands back worse than it was given."""
 
+from operator import eq, lt
+
 import numpy as np
 import pytest
 import torch
@@ -108,13 +110,18 @@ def test_a_damaged_checkpoint_is_refused(train, tmp_path):
         train()
 
 
-@pytest.mark.parametrize("kind", ["memdnri", "paper dnri"])
-def test_a_trained_model_keeps_its_weights_if_no_later_ones_are_better(kind):
+@pytest.mark.parametrize(
+    "kind, options, compare",
+    [("memdnri", {"fallback": False}, lt), ("paper dnri", {}, lt), ("memdnri", {}, eq)],
+)
+def test_a_trained_model_keeps_its_weights_if_no_later_ones_are_better(kind, options, compare):
+    """Ruined weights score worse, or just the same where the forecast is all the fallback's."""
     model, x, valid = KINDS[kind](), walks(batch=8).float(), Trajectories(walks(batch=4).float())
+    model = type(model)(**model.keywords() | options) if options else model
     fit(model, x, valid, steps=10, progress=False)
     before, weights = evaluate(model, valid, 7, 4), [p.clone() for p in model.parameters()]
     history = fit(model, x[:1], valid, steps=5, learning_rate=3, progress=False)
-    assert history.best_step == 0 and history.valid[0] <= history.valid[5]  # the fallback can tie
+    assert history.best_step == 0 and compare(history.valid[0], history.valid[5])
     assert_close(list(model.parameters()), weights, rtol=0, atol=0)
     assert_close(evaluate(model, valid, 7, 4), before)
 
