@@ -33,7 +33,7 @@ def follow_motion(
 ) -> tuple[Motion, MotionState]:
     """From normalised positions, with or without velocities. Lags beyond an age mean nothing."""
     dimensions, kinematics = frame.dimensions, frame.kinematics
-    position, measured = x[..., :dimensions], x.shape[-1] > dimensions
+    position, measured = frame.layout.positions(x), frame.layout.velocities
     if state is None:
         first = position[:, 0]
         state = MotionState(
@@ -52,7 +52,7 @@ def follow_motion(
     recent = torch.cat([state.recent, torch.cat([move, uncentred], -1)], 1)
     rates = 0.5 ** torch.arange(BANDS, device=x.device, dtype=x.dtype).unsqueeze(-1)
     means, history = state.means, []
-    fresh = (ages <= 2 - measured)[..., None, None]
+    fresh = (ages <= frame.lead_in)[..., None, None]
     for now, new in zip(velocity.unsqueeze(-2).unbind(1), fresh.unbind(1), strict=True):
         means = torch.where(new, now, means)
         history.append(means)
@@ -96,3 +96,8 @@ def heading(moves: Tensor) -> Tensor:
 def along(axes: Tensor, vectors: Tensor) -> Tensor:
     """The coordinates of ``(..., vector, dimension)`` along ``(..., axis, dimension)``."""
     return vectors @ axes.mT.to(vectors.dtype)
+
+
+def from_axes(axes: Tensor, coordinates: Tensor) -> Tensor:
+    """The inverse of :func:`along`, for ``(..., any, any, axis)``."""
+    return (coordinates.unsqueeze(-1) * axes[..., None, None, :, :]).sum(-2)

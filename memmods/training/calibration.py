@@ -15,7 +15,7 @@ from memmods.models.recipes.default.fallback import Examples
 from memmods.models.recipes.default.outlook import Outlook
 from memmods.training.batches import pieces
 from memmods.training.evaluation import check_context, staying, to_model
-from memmods.training.windows import forecast_tasks
+from memmods.training.windows import LONGEST_WINDOW, forecast_tasks
 
 MOST_EXAMPLES = 2**14
 EFFORT = 4  # a quantile needs more windows than a mean
@@ -64,7 +64,10 @@ def _examples(frame: Any, data: Trajectories, horizon: int) -> Examples:
 
 @torch.no_grad()
 def calibrate_samples(
-    model: RelationalModel, valid: Trajectories, seen: int | None = None, window: int = 200
+    model: RelationalModel,
+    valid: Trajectories,
+    seen: int | None = None,
+    window: int = LONGEST_WINDOW,
 ) -> None:
     """Make a model's samples spread as its errors on ``valid`` do.
 

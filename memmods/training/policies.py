@@ -16,9 +16,7 @@ from memmods.training.batches import pieces
 from memmods.training.calibration import linear_outlook
 from memmods.training.evaluation import evaluate, to_model
 from memmods.training.muon import Muon
-from memmods.training.windows import forecast_tasks, like_training
-
-LONGEST_WINDOW = 200  # in model steps
+from memmods.training.windows import LONGEST_WINDOW, forecast_tasks, like_training
 
 
 class Defaults(NamedTuple):

@@ -90,8 +90,8 @@ class Run:
             model.calibrate(data)
         if not history.train:
             fit_fallback(model, data, valid)
-        if not fresh and not history.train:
-            self._validate(0)
+            if not fresh:
+                self._validate(0)
         try:
             with tqdm(total=schedule.steps, disable=not progress or self.rank > 0) as bar:
                 bar.update(len(history.train))

@@ -6,6 +6,7 @@ from memmods.data import Trajectories
 from memmods.graph.edges import edge_count
 from memmods.models import RelationalModel
 
+LONGEST_WINDOW = 200  # in model steps
 FEW_WINDOWS = 64  # with fewer, they slide in smaller steps
 MOST_WINDOWS, MOST_EDGES = 256, 2**18
 

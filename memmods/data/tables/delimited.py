@@ -65,7 +65,7 @@ def read_delimited(
         table = table[keys + features].set_axis(layout.texts + layout.numbers, axis=1)
         return table.iloc[skipped + 1 :].rename_axis("line")
 
-    measured = [*layout.numbers, (layout.columns if isinstance(layout, Wide) else layout).time]
+    measured = [*layout.numbers, layout.time]
     if decimal is None and delimiter != ",":  # a sample usually spares reading the file twice
         decimal = decimal_mark(read(None, _SAMPLED_LINES)[measured])
     table = read(decimal)

@@ -77,8 +77,7 @@ def _from_frame(
             raise
         layout, table = first[1], table.set_axis(first[1].header, axis=1)
     table = table[layout.texts + layout.numbers]
-    time = (layout.columns if isinstance(layout, Wide) else layout).time
-    return table, layout, decimal or decimal_mark(table[[*layout.numbers, time]])
+    return table, layout, decimal or decimal_mark(table[[*layout.numbers, layout.time]])
 
 
 def _observe(

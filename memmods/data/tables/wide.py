@@ -21,6 +21,10 @@ class Wide(NamedTuple):
     places: dict[str, list[str | None]]  # each id's column for each feature, if it has one
 
     @property
+    def time(self) -> Hashable:
+        return self.columns.time
+
+    @property
     def texts(self) -> list[Hashable]:
         return [name for name in self.columns.texts if name != self.columns.id]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from memmods.backends.linear import Linear
 from memmods.graph import RelativeFrame
 from memmods.graph.blocks import residual_branch
-from memmods.graph.motion import along, fixed_axes, heading
+from memmods.graph.motion import along, fixed_axes, from_axes, heading
 from memmods.models.objective import Target, masked_mean
 from memmods.models.recipes.default.outlook import Outlook
 
@@ -85,8 +85,7 @@ class ModeHead(nn.Module):
         """From the last step: ``(batch, entity, mode, ahead, change_size)``, and the logits."""
         inputs = prediction.code, prediction.moves, prediction.vectors
         offsets, axes, logits = self(frame, *(part[:, -1] for part in inputs))
-        offsets = (offsets.unsqueeze(-1) * axes[..., None, None, :, :]).sum(-2)
-        return frame.kinematics.change_for(offsets), logits
+        return frame.kinematics.change_for(from_axes(axes, offsets)), logits
 
 
 def _handedness(axes: Tensor) -> Tensor:

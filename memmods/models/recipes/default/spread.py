@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from memmods.backends.linear import Linear
 from memmods.graph import RelativeFrame
-from memmods.graph.motion import along, fixed_axes, heading
+from memmods.graph.motion import along, fixed_axes, from_axes, heading
 from memmods.models.objective import Target, masked_mean
 
 LEVEL, GAUSSIAN_QUANTILE = 0.9, 1.645  # a scale is the size that this share of errors stay within
@@ -39,12 +39,14 @@ class Spread(nn.Module):
         paths = torch.randn(KEPT_PATHS, 1, 1, frame.dimensions) / GAUSSIAN_QUANTILE
         self.register_buffer("paths", paths.repeat(1, horizon, self.halves, 1))
 
-    def forward(self, frame: RelativeFrame, prediction: Any) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, frame: RelativeFrame, code: Tensor, moves: Tensor, known_moves: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Log scales, in constant velocity's errors, and the axes that they lie along."""
-        moves = prediction.moves.detach() / frame.kinematics.unit[0, 0]
+        moves = moves.detach() / frame.kinematics.unit[0, 0]
         axes = heading(moves) if frame.isotropic else fixed_axes(moves)
         moves = along(axes, moves)
-        turns, count = moves.diff(dim=-2).square(), prediction.known_moves.unsqueeze(-1) - 1
+        turns, count = moves.diff(dim=-2).square(), known_moves.unsqueeze(-1) - 1
         lately = turns[..., 0, :], turns.sum(-2) / count.clamp(min=1)
         # An entity that has only just come is taken to be as restless as most.
         squares = torch.stack(
@@ -52,14 +54,14 @@ class Spread(nn.Module):
         )
         squares = torch.cat([squares, squares.mean(-2, keepdim=True).expand_as(squares)], -1)
         sizes = (squares + CALM**2).log() / 4
-        code = self.from_code(prediction.trusted_code.detach()).unsqueeze(-2)
+        code = self.from_code(code.detach()).unsqueeze(-2)
         hidden = (code + self.from_moves(sizes) + self.of_axis).tanh()
         log_scale = self.log_scale(torch.cat([hidden, sizes], -1))
         return log_scale.mT.unflatten(-2, (-1, self.halves)), axes
 
     def loss(self, frame: RelativeFrame, prediction: Any, target: Target) -> Tensor:
         """The pinball loss of the outlook's log error, which no outlier can dominate."""
-        log_scale, axes = self(frame, prediction)
+        log_scale, axes = self(frame, *_inputs(prediction))
         error = frame.kinematics.displacement(target.change - prediction.trusted).detach()
         error = self._along(axes, error[..., : frame.layout.features])
         over = (error.abs() + LEAST_ERROR).log() - log_scale
@@ -67,7 +69,7 @@ class Spread(nn.Module):
 
     def scales(self, frame: RelativeFrame, prediction: Any) -> tuple[Tensor, Tensor]:
         """Those of each entity's forecast from the last step, in normalised units, and the axes."""
-        log_scale, axes = (part[:, -1] for part in self(frame, prediction))
+        log_scale, axes = self(frame, *(part[:, -1] for part in _inputs(prediction)))
         unit = frame.kinematics.unit[: log_scale.shape[-3], : self.halves, None]
         return log_scale.to(unit.dtype).exp() * unit, axes
 
@@ -84,9 +86,7 @@ class Spread(nn.Module):
         usual = (self.paths.abs().mean(0) * scale).mean(-1, keepdim=True) + 1e-30
         power = (usual[..., -1:, :, :] / usual[..., (horizon - 1) // 2, None, :, :]).log2()
         errors = errors * ((ahead[:, None, None] + 1) / horizon).clamp(min=1) ** power.clamp(0.5, 2)
-        return (
-            (errors.unsqueeze(-1) * axes[..., None, None, :, :]).sum(-2).flatten(-2).transpose(2, 3)
-        )
+        return from_axes(axes, errors).flatten(-2).transpose(2, 3)
 
     def standardise(self, errors: Tensor, scale: Tensor, axes: Tensor) -> Tensor:
         """Errors ``(batch, steps, entity, features)`` as paths ``(batch, entity, steps, ...)``."""
@@ -114,3 +114,7 @@ class Spread(nn.Module):
         return along(axes, errors.unflatten(-1, (self.halves, -1)).flatten(-3, -2)).unflatten(
             -2, (-1, self.halves)
         )
+
+
+def _inputs(prediction: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return prediction.trusted_code, prediction.moves, prediction.known_moves
