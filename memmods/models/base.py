@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, cast
 
 import torch
@@ -34,7 +33,7 @@ from memmods.models.limits import check_room
 from memmods.models.objective import Loss, Objective, target_of
 from memmods.models.own_loop import OwnLoop
 from memmods.models.recipes import Recipe, build_recipe
-from memmods.models.relations import RelationSource, most_probable, sampled
+from memmods.models.relations import Relations, RelationSource, most_probable, sampled
 from memmods.models.rollout import Forecast, Rollout
 from memmods.models.step import State
 from memmods.models.streaming import Past, extend, past_for
@@ -248,7 +247,8 @@ class RelationalModel(nn.Module):
 
         def advance(x: Tensor, mask: Tensor | None, state: State) -> State:
             x, mask = frames_for(self, x, mask)
-            return self.begin(normalised(self.frame, x, mask), mask, False, state=state).state
+            x = normalised(self.frame, x, mask)
+            return self.begin(x, mask, False, state=state, step_only=True).state
 
         x, mask = frames_for(self, x, mask, context)
         check_room(self, len(x), x.shape[2])
@@ -348,7 +348,8 @@ class RelationalModel(nn.Module):
         """The work of :meth:`forecast`, from normalised frames to normalised frames."""
 
         def run(x: Tensor, mask: Tensor | None, *future: Any) -> Forecast:
-            return self.begin(x, mask, direct, random, state).run(steps, *future)
+            step_only = not (direct or random)
+            return self.begin(x, mask, direct, random, state, step_only).run(steps, *future)
 
         with evaluating(self):
             if state or self.frame.neighbours:  # no graph holds a state or a sparse tensor
@@ -362,13 +363,18 @@ class RelationalModel(nn.Module):
         direct: bool,
         random: bool = False,
         state: State | None = None,
+        step_only: bool = False,
     ) -> Rollout:
-        """A rollout that has observed normalised frames."""
+        """A rollout that has observed normalised frames. ``step_only`` is as in ``Edges``."""
 
         def follow(prediction: Prediction) -> Tensor:
             return self.elbo.sample(prediction, direct) if random else prediction.last(direct)
 
-        infer = partial(self.source.for_forecast, weigh=sampled if random else most_probable)
+        def infer(scene: Scene, state: Any) -> tuple[Relations, Any]:
+            weigh = sampled if random else most_probable
+            found, state = self.source.for_forecast(scene, state, weigh=weigh)
+            return found._replace(edges=found.edges._replace(step_only=step_only)), state
+
         rollout = Rollout(self.frame, infer, self.decoder, follow, state or State())
         (rollout.observe_in_pieces if self.source.divisible else rollout.observe)(x, mask)
         return rollout

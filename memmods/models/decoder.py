@@ -10,7 +10,7 @@ from memmods.graph import Scene
 
 
 class Edges(NamedTuple):
-    """Relations as a decoder takes them. Every field starts ``(batch, time, receiver, other)``.
+    """Relations as a decoder takes them. Each tensor starts ``(batch, time, receiver, other)``.
 
     The ``other`` axis lists a receiver's ``entities - 1`` senders in order, or ``scene.senders``.
     """
@@ -21,13 +21,15 @@ class Edges(NamedTuple):
     """The same, but never from a later frame."""
     context: Tensor | None = None
     """The recurrent state that the prior was read from, if it has one."""
+    step_only: bool = False
+    """Whether only ``Prediction.change`` will be used, so that a decoder may skip the rest."""
 
     def within(self, scene: Scene) -> "Edges":
         """The same edges, with those that are absent from ``scene`` switched off."""
         if scene.edge_mask is None:
             return self
         present = scene.edge_mask.unsqueeze(-1)
-        return Edges(self.weights * present, self.causal * present, self.context)
+        return self._replace(weights=self.weights * present, causal=self.causal * present)
 
 
 @dataclass

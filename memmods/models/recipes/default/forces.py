@@ -149,6 +149,8 @@ class ForceDecoder(Decoder):
         residual, dv = drive.chunk(2, -2)
         residual = residual * scene.geometry.residual_share[: residual.shape[-2]]
         change = torch.cat([residual, dv + total.unsqueeze(-2)], -1)
+        if edges.step_only:
+            return Prediction(change), state
         context, share = edges.context, self.outlook_gradient
         if context is not None:
             fixed = context.detach()
