@@ -12,13 +12,14 @@ import statistics
 
 import torch
 from recall_tasks import TASKS, Host, Task
-from rivals import LSTM, Attention, GatedDeltaNet
+from rivals import LSTM, Attention, GatedDeltaNet, LogAttention
 from tables import print_header, print_row
 from torch import nn
 
 from memmods import PerEntityMemory, SharedAddressedMemory
 
-OURS, RIVALS = ("per-entity", "shared", "chunked"), ("deltanet", "attention", "lstm")
+OURS = "per-entity", "shared", "chunked"
+RIVALS = "deltanet", "attention", "log-attention", "lstm"
 RATE, RIVAL_RATES = 3e-3, (1e-3, 3e-3, 1e-2)
 VALIDATION_SEED, TEST_SEED = 1000, 2000
 
@@ -35,7 +36,9 @@ def build(name: str, task: Task) -> nn.Module:
             return GatedDeltaNet(width, task.heads, width // task.heads, 2 * width // task.heads)
         side = max(width, math.ceil(math.sqrt(task.slots * task.slot_size)))
         return GatedDeltaNet(width, task.heads, side, side)
-    return Attention(width) if name == "attention" else LSTM(width, 2 * width)
+    if name == "lstm":
+        return LSTM(width, 2 * width)
+    return Attention(width) if name == "attention" else LogAttention(width)
 
 
 def state_size(layer: nn.Module) -> str:

@@ -111,6 +111,11 @@ FILLER_TESTS = {
     "64 in 32,768 (held back)": partial(data.among_filler, 8, 64, 32_768),
 }
 
+LENGTH_TESTS = {
+    f"96 in {length:,}": partial(data.among_filler, 16, 96, length)
+    for length in (384, 1024, 2048, 4096, 8192, 16_384)
+}
+
 HELD_BACK = {
     "tokens-48-lag2": tokens(48, 2),
     "last-12": stream(partial(data.recent_facts, last=12), 48, 48),
@@ -124,6 +129,7 @@ TASKS = {
     "last-6": stream(data.recent_facts, 24, 32),
     "latest": stream(data.latest_value, 24, 32),
     "filler": Task(data.filler_mix, FILLER_TESTS, 1536, 1200, 16, 108, 32),
+    "lengths": Task(data.filler_mix, LENGTH_TESTS, 1536, 1200, 16, 108, 32),
     "RepeatPreviousMedium": popgym("RepeatPreviousMedium", 64),
     "AutoencodeEasy": popgym("AutoencodeEasy", 104),
     "mqar-17kB": mqar(64, 150, 24, 8),

@@ -8,7 +8,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention, softplus
 
 KEY_TAPS = torch.tensor([0.7, 0.7, 0.7, 1.0])
 
@@ -41,6 +41,24 @@ class GatedDeltaNet(nn.Module):
         return self.layer(x), None
 
 
+class Projection(nn.Module):
+    """Queries, keys and values of ``size`` each, through a short convolution."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, 3 * size)
+        self.convolution = nn.Conv1d(3 * size, 3 * size, 4, groups=3 * size, bias=False)
+        with torch.no_grad():
+            query, key, _ = self.linear.weight.chunk(3)
+            query.copy_(key)
+            taps = self.convolution.weight[:, 0]
+            taps.zero_()[:, -1] = 1
+            taps.chunk(3)[1].copy_(KEY_TAPS)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.convolution(pad(self.linear(x).mT, (3, 0))).mT
+
+
 class Attention(nn.Module):
     """Causal attention after a short convolution.
 
@@ -50,20 +68,12 @@ class Attention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.project, self.out = nn.Linear(width, 6 * width), nn.Linear(2 * width, width)
-        self.convolution = nn.Conv1d(6 * width, 6 * width, 4, groups=6 * width, bias=False)
+        self.project, self.out = Projection(width, 2 * width), nn.Linear(2 * width, width)
         self.log_slope = nn.Parameter(torch.tensor(-0.6))
-        with torch.no_grad():
-            query, key, _ = self.project.weight.chunk(3)
-            query.copy_(key)
-            taps = self.convolution.weight[:, 0]
-            taps.zero_()[:, -1] = 1
-            taps.chunk(3)[1].copy_(KEY_TAPS)
 
     def forward(self, x: Tensor) -> tuple[Tensor, None]:
         width, time = x.shape[2], torch.arange(x.shape[1], device=x.device)[:, None]
-        mixed = self.convolution(pad(self.project(x).mT, (3, 0))).mT
-        query, turning_query, key, turning_key, *values = mixed.chunk(6, 2)
+        query, turning_query, key, turning_key, *values = self.project(x).chunk(6, 2)
         angles = time * 1e3 ** -torch.linspace(0, 1, width // 2, device=x.device)
 
         def turned(x: Tensor) -> Tensor:
@@ -78,6 +88,32 @@ class Attention(nn.Module):
         heads = (torch.stack(part, 1) for part in (queries, keys, [pad(v, (0, 1)) for v in values]))
         y = scaled_dot_product_attention(*heads, is_causal=True, scale=width**-0.5)
         return self.out(y[..., :-1].transpose(1, 2).flatten(2)), None
+
+
+class LogAttention(nn.Module):
+    """Causal attention whose scores fall with the logarithm of distance, as our layers' reads do.
+
+    It has no other sense of position, so a fact far back stays within reach at any length.
+    """
+
+    QUERIES = 512  # at a time, as the bias has a number for every pair
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project, self.out = Projection(width, width), nn.Linear(width, width)
+        self.recency = nn.Parameter(torch.tensor(-1.3))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, None]:
+        (query, key, value), parts = self.project(x).chunk(3, 2), []
+        for now in torch.arange(x.shape[1], device=x.device).split(self.QUERIES):
+            seen = int(now[-1]) + 1
+            back = now[:, None] - torch.arange(seen, device=x.device)
+            bias = -softplus(self.recency) * back.clamp(min=0).log1p()
+            bias = bias.masked_fill(back < 0, -torch.inf)
+            parts += [
+                scaled_dot_product_attention(query[:, now], key[:, :seen], value[:, :seen], bias)
+            ]
+        return self.out(torch.cat(parts, 1)), None
 
 
 class PlainAttention(nn.Module):
