@@ -181,3 +181,14 @@ def test_thousands_of_short_lived_ids():
     tracks = read_tracks(table, window=50)
     assert tracks.x.shape == (2000, 50, 5, 2)
     assert tracks.last(20).ids == [[9998, 9999]]
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4], [2, 4, 0, 1, 3]])
+def test_a_misspelt_scene_is_found_in_any_order_of_rows(order):
+    scenes = ["Pond", "Pond", "pond", "Pond", "Pond"]
+    table = pd.DataFrame({"scene": scenes, "time": range(5), "id": "a", "x": range(5)})
+    other = pd.DataFrame({"scene": "Lake", "time": range(10, 15), "id": "b", "x": range(5)})
+    table = table.iloc[order].reset_index(drop=True)
+    table = pd.concat([table, other]).sort_index(kind="stable")
+    with pytest.raises(ValueError, match="'pond' within the track of 'Pond'"):
+        read_tracks(table)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from memmods.data.tables.cells import decimal_mark, distinct, labels, numbers, refuse, row_name
+from memmods.data.tables.cells import decimal_mark, labels, numbers, refuse, row_name
 from memmods.data.tables.clock import Clock, grouped, read_clock
 from memmods.data.tables.columns import Columns, is_id
 from memmods.data.tables.delimited import read_delimited
@@ -99,14 +99,12 @@ def _observe(
     if columns.scene is not None:
         scene, scenes = labels(table[columns.scene])
     track = scene * len(ids) + entity
-    time, clock = read_clock(table[columns.time], scene, track, step, decimal, time_format)
+    time, dates, clock = read_clock(table[columns.time], scene, track, step, decimal, time_format)
     order = grouped(track, np.argsort(time, kind="stable"))
     _check_duplicates(table, columns, order, track, time)
-    check_spellings(table[columns.id], entity, ids, scene, lambda: time)
+    check_spellings(table[columns.id], entity, ids, scene, time)
     if columns.scene is not None:
-        check_spellings(
-            table[columns.scene], scene, scenes, entity, lambda: distinct(table[columns.time])[0]
-        )
+        check_spellings(table[columns.scene], scene, scenes, entity, dates)
 
     rows, account = order, {"read": len(table)}
     if (empty := np.isnan(x)).any():

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from itertools import combinations
 
 import numpy as np
@@ -16,12 +16,12 @@ def check_spellings(
     codes: np.ndarray,
     names: list[Hashable],
     other: np.ndarray,
-    times: Callable[[], np.ndarray],
+    times: np.ndarray,
 ) -> None:
     """Refuse two spellings that take turns along one track. Any that meet are two things.
 
     ``other`` is the rest of a track's key: the scene for an id, and the id for a scene. ``times``
-    gives a number for each row's time.
+    has a number for each row's time.
     """
     alike = defaultdict(list)
     for code, name in enumerate(names):
@@ -29,7 +29,7 @@ def check_spellings(
     pairs = [pair for group in alike.values() for pair in combinations(group[:8], 2)]
     if not pairs:
         return
-    time = np.unique(times(), return_inverse=True)[1]
+    time = np.unique(times, return_inverse=True)[1]
     moment = other * (time.max() + 2) + time
     rows = pd.Series(codes).groupby(codes).indices
     for pair in pairs:
