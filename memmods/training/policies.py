@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -174,13 +175,15 @@ class DefaultPolicy(Policy):
             mean = torch.cat([evaluate(model, *task).squared for task in tasks]).nanmean()
             return float(mean.nan_to_num(math.inf, math.inf))
 
+        fallback_error = cache(partial(error, True, 0))  # which no training changes
+
         def forecast_error() -> float:
             steps = error(direct=False)
             if not model.decoder.has_outlook:
                 return steps
             trust, direct = 1.0, error(direct=True)
             if outlook is not None:
-                trust, direct = _trust(error(True, 0), error(True, 0.5), direct, luck)
+                trust, direct = _trust(fallback_error(), error(True, 0.5), direct, luck)
                 outlook.trust.fill_(trust)
             model.direct = direct < steps * (1 + luck)
             return direct if model.direct else steps

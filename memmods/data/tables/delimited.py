@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from memmods.data.tables.cells import decimal_mark
-from memmods.data.tables.columns import Columns, is_id
+from memmods.data.tables.columns import Columns
 from memmods.data.tables.wide import Wide, find_wide
 
 _DELIMITERS = "\t;|, "
@@ -85,13 +85,13 @@ def find_header(
         (n, order, mark) for order, mark in enumerate(head) for n in range(len(head[mark]))
     )
     failures: dict[tuple[bool, bool, int], ValueError] = {}
-    for wide in (False, True) if request.id is None else (False,):
+    for wide in False, True:
         for number, _, mark in lines:
             cells = head[mark][number]
             try:
                 if not wide:
                     return number + 1, mark, cells, request.find(cells)
-                if not any(map(is_id, cells)) and (found := find_wide(head[mark], number, request)):
+                if found := find_wide(head[mark], number, request):
                     return found[0], mark, found[1].header, found[1]
             except ValueError as error:  # that of the fullest line is the table's, not a title's
                 named = sum(map(bool, cells))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from memmods.data.tables.cells import decimal_mark, labels, numbers, refuse, row_name
 from memmods.data.tables.clock import Clock, grouped, read_clock
-from memmods.data.tables.columns import Columns, is_id
+from memmods.data.tables.columns import Columns
 from memmods.data.tables.delimited import read_delimited
 from memmods.data.tables.resample import LONGEST_GAP, resample
 from memmods.data.tables.source import table_text
@@ -71,8 +71,7 @@ def _from_frame(
         levels = [
             row for row, name in zip(levels, table.columns.names, strict=True) if name != "scorer"
         ]
-        wide = request.id is None and not any(map(is_id, levels[0]))
-        found = (find_wide(levels, number, request) for number in range(len(levels) * wide))
+        found = (find_wide(levels, number, request) for number in range(len(levels)))
         if (first := next(filter(None, found), None)) is None:
             raise
         layout, table = first[1], table.set_axis(first[1].header, axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from memmods.data.tables.cells import numbers
-from memmods.data.tables.columns import Columns, is_time, plain
+from memmods.data.tables.columns import Columns, is_id, is_time, plain
 
 Row = Sequence[str]
 
@@ -52,6 +52,8 @@ class Wide(NamedTuple):
 
 def find_wide(rows: Sequence[Row], number: int, request: Columns) -> tuple[int, Wide] | None:
     """The header's length and meaning, if ``rows[number]`` names coordinates of several ids."""
+    if request.id is not None or any(map(is_id, rows[number])):
+        return None
     position = list(map(str, request.position or "xyz"))
     velocity = list(map(str, request.velocity or ()))
     if request.position is None and request.velocity is None:
