@@ -81,7 +81,7 @@ def test_a_pool_keeps_storing_long_after_it_is_full(name):
         assert model.score(*data.recent_facts(2, 2000))[1] >= 0.97
 
 
-@pytest.mark.parametrize("name", ["deltanet", "attention", "lstm"])
+@pytest.mark.parametrize("name", ["deltanet", "attention", "log-attention", "lstm"])
 def test_no_rival_sees_the_future(name):
     layer, x = benchmark["build"](name, TASKS["latest"]), torch.randn(2, 9, 64)
     torch.testing.assert_close(layer(x)[0][:, :5], layer(x[:, :5])[0])
