@@ -25,5 +25,5 @@ gpu:
 # One stamp per extra, so that the demo does not wait for the development tools.
 .venv/.%: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[$*]"
+	$(BIN)/pip install --quiet torch==2.16.0 --editable ".[$*]"
 	touch $@

@@ -2,15 +2,13 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import torch
 
 from memmods.graph import Frame
 from memmods.models.decoder import Decoder
 from memmods.models.objective import Objective
-
-Model = TypeVar("Model", bound=type)
 
 
 class Options(TypedDict, total=False):
@@ -108,7 +106,7 @@ class Options(TypedDict, total=False):
     dtype: torch.dtype | None
 
 
-def lists_options(model: Model) -> Model:
+def lists_options[Model: type](model: Model) -> Model:
     """Spell out a model's ``**options`` in its signature and docstring, which ``help`` shows."""
     initialiser: Any = vars(model)["__init__"]
     *own, _ = inspect.signature(initialiser).parameters.values()

@@ -78,7 +78,8 @@ class TeacherForcing:
     def _in_pieces(self, x: Tensor, mask: Tensor | None, length: int) -> Output:
         """Keep only the states between pieces, and compute the rest again in the backward pass."""
         pieces = split_time([x, mask], length, dim=1)
-        state, results, graphs = State(), [], []
+        graphs: list[Any] = []
+        state, results = State(), []
         for piece, after in zip(pieces, self._look_back(pieces), strict=True):
             output, state = checkpoint(self._step, *piece, state, after, use_reentrant=False)
             graphs.append(output.scene.senders)

@@ -1,7 +1,7 @@
 """What the figures share: checked arrays, panels, colours, legends and arrows."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Values: TypeAlias = Tensor | ArrayLike
+type Values = Tensor | ArrayLike
 
 BLUE, RED, INK, GREY = "#1f6fb4", "#d1402f", "#33363b", "#b9bdc4"
 _COLOURS = (BLUE, RED, "#1b9e77", "#e69f00", "#8159b5", "#56b4e9", "#cc79a7", "#8c613c", "#7a8a1e")

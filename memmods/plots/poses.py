@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Bones: TypeAlias = Sequence[tuple[int, int]]
+type Bones = Sequence[tuple[int, int]]
 
 _LIMB = {"linewidth": 2, "marker": "o", "markersize": 2.6, "solid_capstyle": "round"}
 _STYLES: dict[str, dict[str, Any]] = {

@@ -3,12 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 import torch
 from torch import distributed
-
-Value = TypeVar("Value")
 
 
 def local_device(device: torch.device | str) -> torch.device:
@@ -37,7 +34,7 @@ def processes() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def from_first_process(value: Value) -> Value:
+def from_first_process[Value](value: Value) -> Value:
     """The value that process 0 gives. Every process must call this."""
     values = [value]
     if processes() > 1:

@@ -7,7 +7,7 @@ says ``fma``, so results do not depend on what the optimiser makes of it.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
@@ -16,7 +16,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from memmods.backends.cpu.simd import LANES
 
-Lanes: TypeAlias = Any
+type Lanes = Any
 VECTOR, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

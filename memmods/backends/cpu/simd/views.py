@@ -8,7 +8,7 @@ makes it cheap to slice in an inner loop and quick to compile. It takes ``view[i
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -19,7 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from memmods.backends.cpu.simd import LANES
 from memmods.backends.cpu.simd.lanes import INTEGERS, VECTOR, broadcast, lanes, llvm
 
-View: TypeAlias = Any
+type View = Any
 _INDEX = ir.IntType(64)
 
 

@@ -7,7 +7,7 @@ stand elsewhere: Eq 4 to 7 in ``graph/encoder.py``, Eq 8 and 9 in ``models/relat
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import torch
 from einops import rearrange
@@ -34,8 +34,6 @@ from memmods.models.relations import (
     StaticRelations,
 )
 from memmods.models.step import Output
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass
@@ -229,7 +227,7 @@ def _elu() -> nn.Module:
     return nn.ELU(inplace=True)
 
 
-def _xavier(module: Module) -> Module:
+def _xavier[Module: nn.Module](module: Module) -> Module:
     """Start every linear layer as the public code does."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear):
