@@ -12,7 +12,7 @@ from layers import SHAPES, candidates, train
 from tables import print_header, print_row
 from timing import compare
 
-from memmods.backends.graphs import WARM_UP, replayed
+from memmods.backends.graphs import WARM_UP
 
 # Triton has no kernel for the default rule, so it meets the compiled step on an older one.
 WAYS = {
@@ -37,7 +37,7 @@ def main() -> None:
     for way, (rule, switches) in WAYS.items():
         for graphs in "01" if x.is_cuda else "0":
             layer = shape.layer(addressing=rule).to(options.device)
-            job = partial(replayed, layer, "train", partial(train, layer), x)
+            job = partial(train, layer, x)
             with patch.dict(os.environ, switches, MEMMODS_CUDA_GRAPHS=graphs):
                 backend = layer.explain(x).backend
                 jobs, warm_up = {"ours": job, **peers}, WARM_UP * int(graphs)

@@ -4,7 +4,8 @@ make gpu                      # writes runs/gpu.md
 make gpu ARGS="--device cpu"  # a rehearsal
 
 Each part is a process with a time limit, so that one which fails or hangs spoils no other. The
-packages `dnc`, `fla` and `dnri` are timed if they can be imported.
+packages `dnc`, `fla` and `dnri` are timed if they can be imported. On an H100 or H200, `fla` needs
+Triton 3.7.1 or later.
 """
 
 import argparse
@@ -29,12 +30,12 @@ def parts(device: str) -> list[tuple[str, dict[str, str], int]]:
     backends = f"benchmarks/backends.py --rounds {5 if on_gpu else 1} --shape"
     graphs = {"MEMMODS_CUDA_GRAPHS": "1"}
     timings = [
-        (chunked, {}, 40),
-        *[(f"{chunked} --dtype bfloat16", {}, 50)] * on_gpu,
+        (chunked, {}, 30),
+        *[(f"{chunked} --dtype bfloat16", graphs, 90)] * on_gpu,
         (f"{backends} 'per entity, particles'", {}, 110),
         (f"{backends} 'shared, particles'", {}, 110),
         (MODELS, {}, 30),
-        *[(MODELS, graphs, 40), (MODELS, graphs | {"MEMMODS_COMPILE": "1"}, 110)] * on_gpu,
+        *[(MODELS, graphs, 40), (MODELS, graphs | {"MEMMODS_COMPILE": "1"}, 80)] * on_gpu,
     ]
     tests = f"-m pytest -q --tb=short --show-capture=no -n {8 if on_gpu else 2} {TESTS}"
     return [(tests, {}, 100), *((f"{run} --device {device}", *rest) for run, *rest in timings)]

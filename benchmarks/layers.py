@@ -57,7 +57,7 @@ SHAPES = {
 
 def train(model: nn.Module, x: Tensor, bf16: bool = False, **flags: Tensor) -> tuple[Tensor, ...]:
     with torch.autocast(x.device.type, torch.bfloat16) if bf16 else nullcontext():
-        y, _ = model(x, **flags)
+        y = model(x, **flags)[0]
     leaves = [leaf for leaf in (x, *model.parameters()) if leaf.requires_grad]
     return torch.autograd.grad(y.sum(), leaves, allow_unused=True)
 

@@ -15,6 +15,7 @@ from timing import compare, count_operators
 from torch import nn
 
 from memmods import PerEntityMemory
+from memmods.backends.graphs import WARM_UP
 
 SHAPES = [(32, 256, 256), (4, 2048, 256), (1, 8192, 256), (3, 3000, 192)]  # batch, steps, width
 HEAD_SIZE = CHUNK_SIZE = 64
@@ -46,12 +47,12 @@ def against_rivals(shapes: list, device: str, dtype: torch.dtype, rounds: int) -
 
             layers["its Triton kernels"] = Fused(width, 1, head_dim=HEAD_SIZE, num_heads=heads)
         jobs = {name: training(layer.to(x), x.requires_grad_()) for name, layer in layers.items()}
-        timings = compare(jobs, rounds, device)
+        timings = compare(jobs, rounds, device, WARM_UP if x.is_cuda else 1)
         for name, timing in timings.items():
             print_row(
                 f"{batch} x {steps:,}, {width}",
                 name,
-                f"{1e3 * timing.median:,.0f}",
+                f"{1e3 * timing.median:,.1f}",
                 f"{timing.over(timings['chunked']):.1f}",
                 f"{timing.peak / 1e6:,.0f}",
                 f"{count_operators(jobs[name]):,}",

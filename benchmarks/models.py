@@ -14,7 +14,7 @@ from tabulate import tabulate
 from timing import compare
 
 from memmods import DNRI, MemDNRI
-from memmods.backends.graphs import WARM_UP, replayed, wants_graphs
+from memmods.backends.graphs import WARM_UP, replayed
 
 # batch, time, entities, features, edge types
 SHAPES = {
@@ -89,7 +89,7 @@ def measure(shape, task, args):
     if importlib.util.find_spec("dnri"):
         models[PEER] = public_dnri(entities, features, edge_types, args.device)
     jobs = {name: job(task, name, model, x) for name, model in models.items()}
-    warm_up = WARM_UP if wants_graphs(x.device) else 0
+    warm_up = WARM_UP if x.is_cuda else 0
     timings = compare(jobs, args.rounds, args.device, warm_up, memory=not args.no_memory)
     for name, timing in timings.items():
         yield {

@@ -1,6 +1,5 @@
 """What a backend is asked, and what it answers."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import accumulate
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from torch import Tensor
 
 from memmods.backends.contests import contests_as_operator
-from memmods.backends.modes import only_compiling, readable, unmodified
+from memmods.backends.modes import kernels_are_off, only_compiling, readable, unmodified
 from memmods.ops import RULES, Addressing
 from memmods.ops.chunked import unroll_chunks
 from memmods.ops.contest import hold_contests
@@ -52,11 +51,6 @@ class Backend:
         contests = contests_as_operator if only_compiling() else hold_contests
         normalise = step.conflict_normalisation
         return unroll_chunks(rule, normalise, carry, inputs, start, chunks, trace, contests)
-
-
-def kernels_are_off() -> bool:
-    """Whether the environment leaves only the reference."""
-    return os.environ.get("MEMMODS_KERNELS") == "0"
 
 
 class Kernel(Backend, ABC):

@@ -1,86 +1,174 @@
-"""Repeated work as one CUDA graph. Off unless ``MEMMODS_CUDA_GRAPHS=1``."""
+"""Repeated work as a CUDA graph, which spares a GPU the wait for each small operator's launch.
+
+It is off unless ``MEMMODS_CUDA_GRAPHS=1``.
+"""
 
 import os
+import threading
 from collections import Counter
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
-from memmods.backends.modes import map_tensors, transformed, unreadable
-
-Result = TypeVar("Result")
+from memmods.backends.modes import (
+    built_in,
+    kernels_are_off,
+    map_tensors,
+    readable,
+    transformed,
+    unreadable,
+)
 
 GRAPH_DEVICE = "cuda"
 
 WARM_UP = 3
-"""Eager calls before a capture, in which libraries compile and allocate."""
+"""Calls of one kind before it is captured, as that takes longer than any of them."""
 
-MOST_GRAPHS = 8
-"""For one module, as each graph keeps its activations. Further shapes run eagerly."""
+MOST_GRAPHS = 16
+"""For one module, as each keeps a copy of its inputs and outputs. Further shapes run eagerly."""
 
 
-def wants_graphs(device: torch.device) -> bool:
-    """Whether work on this device should be captured."""
-    return device.type == GRAPH_DEVICE and os.environ.get("MEMMODS_CUDA_GRAPHS") == "1"
+def may_be_graphed(x: Tensor) -> bool:
+    """Whether work on ``x`` may be captured now."""
+    return (
+        not transformed()
+        and x.device.type == GRAPH_DEVICE
+        and os.environ.get("MEMMODS_CUDA_GRAPHS") == "1"
+        and not kernels_are_off()
+        and x.numel() > 0
+        and readable(x)  # or it is part of a larger graph
+        and not torch.is_anomaly_enabled()
+    )
+
+
+class SharedMemory:
+    """The working memory of one module's graphs, in which each replay overwrites the last.
+
+    Attributes:
+        holder: Stands for the call whose activations it now holds.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.lock = device, threading.RLock()
+        self.holder: object = None
+        self.first: Any = None
+
+    def capture[Result](self, function: Callable[[], Result]) -> tuple[Any, Result]:
+        """The graph, and the tensors in which each replay will leave its result."""
+        graph, pool = torch.cuda.CUDAGraph(), self.first and self.first.pool()
+        with _capturing(graph, pool, self.device):
+            result = function()
+        self.first = self.first or graph
+        return graph, result
+
+    def replay(self, graph: Any, holder: object = None) -> None:
+        graph.replay()
+        self.holder = holder
 
 
 class Graphs:
-    """The graphs of one module. They hold the addresses of its weights, and not their values."""
+    """What has been captured for one module on one stream."""
 
-    def __init__(self, addresses: list[int]) -> None:
-        self.addresses = addresses
+    def __init__(self, device: torch.device) -> None:
+        self.memory = SharedMemory(device)
         self.calls: Counter[Hashable] = Counter()
-        self.captured: dict[Hashable, tuple[Any, list[Tensor | None], Any]] = {}
+        self.captured: dict[Hashable, Any] = {}
+        self.addresses: list[int] = []
 
-    def run(self, key: Hashable, function: Callable[..., Result], tensors: Any) -> Result:
-        if key not in self.captured:
-            if len(self.captured) == MOST_GRAPHS:
-                return function(*tensors)
+    @property
+    def open(self) -> bool:
+        """Whether more may be captured. Threads that capture at once would spoil each other."""
+        alone = threading.current_thread() is threading.main_thread()
+        return alone and len(self.captured) < MOST_GRAPHS
+
+    def find[Result](self, key: Hashable, capture: Callable[[], Result]) -> Result | None:
+        """What ``capture`` returned for this key, once that has come up often enough."""
+        if key not in self.captured and self.open:
+            if len(self.calls) > 64 * MOST_GRAPHS:
+                self.calls.clear()
             self.calls[key] += 1
-            with unreadable():  # in the warm-up too, so that it takes the same path
-                if self.calls[key] <= WARM_UP:
-                    return function(*tensors)
-                graph, inputs = torch.cuda.CUDAGraph(), _cloned(list(tensors))
-                with torch.cuda.graph(graph):
-                    self.captured[key] = graph, inputs, function(*inputs)
-        graph, inputs, outputs = self.captured[key]
-        for place, tensor in zip(inputs, tensors, strict=True):
-            if place is not None:
-                place.copy_(tensor)
-        graph.replay()
-        return _cloned(outputs)
+            if self.calls[key] > WARM_UP:
+                self.captured[key] = capture()
+        return self.captured.get(key)
 
 
-_GRAPHS: WeakKeyDictionary[nn.Module, Graphs] = WeakKeyDictionary()
+_GRAPHS: WeakKeyDictionary[nn.Module, dict[Hashable, Graphs]] = WeakKeyDictionary()
 
 
-def replayed(
-    module: nn.Module, key: Hashable, function: Callable[..., Result], *tensors: Tensor | None
+def graphs_of(module: nn.Module, device: torch.device) -> Graphs:
+    """The graphs for the current stream, which last as long as the module."""
+    by_stream, stream = _GRAPHS.setdefault(module, {}), _stream(device)
+    return by_stream.get(stream) or by_stream.setdefault(stream, Graphs(device))
+
+
+def forget_graphs(module: nn.Module) -> None:
+    """Free the memory that the graphs of ``module`` and its parts hold."""
+    for part in module.modules():
+        _GRAPHS.pop(part, None)
+
+
+def settings_of(tensors: Sequence[Tensor | None]) -> list[Hashable]:
+    """All that a graph fixes beside its function: the shapes, and PyTorch's modes."""
+    return [
+        torch.is_inference_mode_enabled(),
+        torch.is_autocast_enabled(GRAPH_DEVICE) and torch.get_autocast_dtype(GRAPH_DEVICE),
+        torch.backends.cuda.matmul.fp32_precision,
+        torch.are_deterministic_algorithms_enabled(),
+        *(x if x is None else (x.shape, x.dtype) for x in tensors),
+    ]
+
+
+def replayed[Result](
+    module: nn.Module, key: Hashable, function: Callable[..., Result], *tensors: Any
 ) -> Result:
     """``function(*tensors)``, as a graph once it has been called a few times with these shapes.
 
     Beside ``tensors``, it may depend only on the weights and buffers of ``module`` and on what
     ``key`` names. It may not read a tensor's value in Python, and its result has no gradient.
     """
-    first: Any = tensors[0]
-    if not wants_graphs(first.device) or transformed():
+    if not (may_be_graphed(tensors[0]) and built_in(module)):  # a replay would skip a user's code
         return function(*tensors)
+    device = tensors[0].device
     addresses = [x.data_ptr() for x in (*module.parameters(), *module.buffers())]
-    if module not in _GRAPHS or _GRAPHS[module].addresses != addresses:
-        _GRAPHS[module] = Graphs(addresses)
-    kind = first.device.type
-    modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled(kind)
-    shapes = [x if x is None else (x.shape, x.dtype) for x in tensors]
-    with torch.autocast(kind, enabled=modes[1], cache_enabled=False):
-        return _GRAPHS[module].run((key, *modes, *shapes), function, tensors)
+    if graphs_of(module, device).addresses != addresses:  # a graph holds those, and not values
+        forget_graphs(module)
+    graphs = graphs_of(module, device)
+    graphs.addresses, casting = addresses, torch.is_autocast_enabled(device.type)
+
+    def capture() -> tuple[Any, ...]:
+        inputs = _cloned(tensors)
+        return inputs, *graphs.memory.capture(lambda: function(*inputs))
+
+    # A warm-up takes the same path as the capture.
+    with unreadable(), torch.autocast(device.type, enabled=casting, cache_enabled=False):
+        if not (found := graphs.find((key, *settings_of(tensors)), capture)):
+            return function(*tensors)
+    inputs, graph, outputs = found
+    with graphs.memory.lock:
+        for place, tensor in zip(inputs, tensors, strict=True):
+            if place is not None:
+                place.copy_(tensor)
+        graphs.memory.replay(graph)
+        return _cloned(outputs)
 
 
-def forget_graphs(module: nn.Module) -> None:
-    """Free the memory that the graphs of ``module`` hold."""
-    _GRAPHS.pop(module, None)
+def _capturing(graph: Any, pool: Any, device: torch.device) -> Any:
+    side = _side_stream(_stream(device))
+    return torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local")
+
+
+@cache
+def _side_stream(stream: Any) -> Any:
+    """Where to capture for ``stream``. Graphs captured on one stream share cuBLAS's workspace."""
+    return stream and torch.cuda.Stream(stream.device)
+
+
+def _stream(device: torch.device) -> Hashable:
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
 
 
 def _cloned(tensors: Any) -> Any:

@@ -1,5 +1,6 @@
 """What PyTorch is doing around a call, and the backward pass for when that rules a kernel out."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,10 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module as registry
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 _UNREADABLE = ContextVar("unreadable", default=False)
 _PLAIN, _has_storage = (Tensor, nn.Parameter), torch._C._has_storage
+_TORCH_PARTS = {nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ELU, nn.ReLU, nn.SiLU}
+_TORCH_PARTS |= {nn.Linear, nn.LayerNorm, nn.LSTM, nn.LSTMCell, nn.GRUCell}
+
+
+def kernels_are_off() -> bool:
+    """Whether the environment leaves only the reference."""
+    return os.environ.get("MEMMODS_KERNELS") == "0"
 
 
 def needs_plain_ops() -> bool:
@@ -124,6 +132,21 @@ def unmodified(module: nn.Module, *kinds: type) -> bool:
     )
 
 
+def built_in(module: nn.Module) -> bool:
+    """Whether ``module`` and its parts run only this package's code, with no hook of any kind."""
+    return all(
+        (type(part) in _TORCH_PARTS or type(part).__module__.startswith("memmods."))
+        and unmodified(part, type(part))
+        and not any(x is not None and x._backward_hooks for x in part._parameters.values())
+        for part in module.modules()
+    )
+
+
+def saving_is_hooked() -> bool:
+    """Whether a checkpoint or the like takes the tensors that are saved for a backward pass."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def children(module: nn.Module) -> dict[str, Any]:
     """The submodules by name, ten times as fast to look up as attributes."""
     return module._modules
@@ -163,6 +186,18 @@ def reference_gradients(
     )
     by_position = dict(zip(wanted, found, strict=True))
     return [by_position.get(i) for i in range(len(inputs))]
+
+
+def flattened(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Tensor]], Any]]:
+    """The tensors in these tuples and dictionaries, and a function that puts others in place."""
+    leaves, shape = tree_flatten(tree)
+    given = [leaf is not None for leaf in leaves]
+
+    def arrange(tensors: Sequence[Tensor]) -> Any:
+        rest = iter(tensors)
+        return tree_unflatten([next(rest) if flag else None for flag in given], shape)
+
+    return [leaf for leaf in leaves if leaf is not None], arrange
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:

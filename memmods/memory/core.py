@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from memmods.backends import Call, select
+from memmods.backends.graphs import may_be_graphed
 from memmods.backends.linear import Linear
 from memmods.backends.modes import children, unmodified
 from memmods.checks import check_choice, check_count
 from memmods.memory.controllers import build_controller
 from memmods.memory.convolution import ShortConvolution
+from memmods.memory.graphed import piece_lengths, run_as_graphs
 from memmods.memory.heads import Feedback, Heads, build_addressing, start_taps
 from memmods.memory.layout import Layout
 from memmods.memory.pieces import run_in_pieces
@@ -156,7 +158,23 @@ class Core(StartsItself):
         self, carry: Carry, inputs: Inputs, start: Start, trace: bool
     ) -> tuple[Carry, list[Tensor]]:
         """The last carry, and the output or the two traces, each of shape (time, rows, width)."""
+        if not trace and (lengths := self.graph_lengths(carry, inputs, start)):
+            initial = None if inputs.reset is None else start.draw()
+            return run_as_graphs(self, carry, inputs, initial, lengths)
         return run_in_pieces(start.owner, partial(self._run_piece, start, trace), carry, inputs)
+
+    def graph_lengths(self, carry: Carry, inputs: Inputs, start: Start) -> list[int]:
+        """The steps in each CUDA graph of this run, or nothing if it uses none."""
+        suits = may_be_graphed(inputs.x) and (inputs.reset is None or start.constant)
+        return piece_lengths(self.parts(), carry, inputs) if suits else []
+
+    def parts(self) -> nn.Module:
+        """The modules that a run of this layer calls."""
+        return nn.ModuleDict({k: part for k, part in children(self).items() if k != "stack"})
+
+    def run_from(self, initial: Any, carry: Carry, inputs: Inputs) -> tuple[Carry, list[Tensor]]:
+        """:meth:`run` in one piece, if ``initial`` follows every reset."""
+        return self._run_piece(Start(lambda: initial, True, self), False, carry, inputs)
 
     def describe(self, carry: Carry, inputs: Inputs, start: Start, trace: bool) -> Call:
         """Do the work that needs no loop over time, and describe the rest for a backend."""

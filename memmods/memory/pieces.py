@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,9 @@ TRAINING_BUDGET = 512 * 2**20
 PIECE_BUDGET = 16 * 2**20
 """Bytes of activations to aim for in one piece."""
 
+GPU_SHARES = 1 / 16, 1 / 64
+"""Both as shares of a GPU's memory, as small pieces would leave it waiting for launches."""
+
 
 def run_in_pieces(
     layer: nn.Module, run: Run, carry: Carry, inputs: Inputs
@@ -27,25 +31,41 @@ def run_in_pieces(
     steps = inputs.x.shape[0]
     if transformed() or steps == 1:
         return run(carry, inputs)
-    per_step = max(1, _numbers_kept(carry, inputs) * carry.hidden.element_size())
-    length = max(1, PIECE_BUDGET // per_step)
+    per_step, whole, piece = bytes_per_step(carry, inputs), TRAINING_BUDGET, PIECE_BUDGET
+    if inputs.x.is_cuda:
+        whole, piece = (int(share * gpu_memory(inputs.x)) for share in GPU_SHARES)
+    length = max(1, piece // per_step)
     if torch.is_grad_enabled():
-        if steps * per_step <= TRAINING_BUDGET:
+        if steps * per_step <= whole:
             return run(carry, inputs)
         # Balance the carries kept between pieces against the activations of one piece.
         length = max(length, math.isqrt(steps // 4))
         run = _recomputed(layer, run)
     if length >= steps:
         return run(carry, inputs)
+    return joined(run, carry, split_time(inputs, length, dim=0))
+
+
+def joined(run: Run, carry: Carry, pieces: list[tuple[Any, ...]]) -> tuple[Carry, list[Tensor]]:
+    """Run the pieces of a sequence in turn."""
     outputs = []
-    for piece in split_time(inputs, length, dim=0):
+    for piece in pieces:
         carry, output = run(carry, Inputs(*piece))
         outputs.append(output)
-    return carry, [torch.cat(parts) for parts in zip(*outputs, strict=True)]
+    return carry, [torch.cat(x) if x[1:] else x[0] for x in zip(*outputs, strict=True)]
+
+
+def gpu_memory(x: Tensor) -> int:
+    """The bytes that the GPU of ``x`` has in all."""
+    return torch.cuda.get_device_properties(x.device).total_memory
+
+
+def bytes_per_step(carry: Carry, inputs: Inputs) -> int:
+    """Roughly what a step keeps for the backward pass."""
+    return max(1, _numbers_kept(carry, inputs) * carry.hidden.element_size())
 
 
 def _numbers_kept(carry: Carry, inputs: Inputs) -> int:
-    """Roughly how many numbers a step keeps for the backward pass."""
     (pools, writers, chunk, _), (_, slots, size) = carry.pending.shape, carry.memory.pool.shape
     if chunk:  # a few weights for each entry, and a share of the chunk's copies of those
         entries = slots + chunk * writers

@@ -143,15 +143,18 @@ def unroll(
     return carry, torch.stack(first), torch.stack(second)
 
 
-def split_time(tensors: Iterable[Tensor | None], length: int, dim: int) -> list[tuple[Any, ...]]:
-    """Cut tensors along their time axis into pieces of ``length``. Only the first may be shorter.
+def split_time(
+    tensors: Iterable[Tensor | None], length: int | list[int], dim: int
+) -> list[tuple[Any, ...]]:
+    """Cut tensors along their time axis. With one ``length``, only the first piece may be shorter.
 
     >>> split_time([torch.arange(3), None], 2, dim=0)
     [(tensor([0]), None), (tensor([1, 2]), None)]
     """
     first: Any
     first, *rest = tensors
-    whole, over = divmod(first.shape[dim] - 1, length)
-    sizes = [over + 1] + [length] * whole
-    columns = [[None] * len(sizes) if x is None else x.split(sizes, dim) for x in (first, *rest)]
+    if isinstance(length, int):
+        whole, over = divmod(first.shape[dim] - 1, length)
+        length = [over + 1] + [length] * whole
+    columns = [[None] * len(length) if x is None else x.split(length, dim) for x in (first, *rest)]
     return list(zip(*columns, strict=True))

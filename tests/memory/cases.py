@@ -40,7 +40,7 @@ def relative_error(actual, expected):
 def score(tensors):
     """A number that depends on every element, with the same weights at every call."""
     generator = torch.Generator().manual_seed(1)
-    return sum((x * torch.randn(x.shape, generator=generator).to(x.dtype)).sum() for x in tensors)
+    return sum((x * torch.randn(x.shape, generator=generator).to(x)).sum() for x in tensors)
 
 
 def gradients(outputs, inputs, **options):

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from memmods.backends.base import RuleOptions, kernels_are_off
+from memmods.backends.base import RuleOptions
 from memmods.backends.cpu import INSTALLED
 from memmods.backends.cpu.config import config_of
 from memmods.backends.cpu.launch import call, compiled, step_scratch
-from memmods.backends.modes import plain_addresses
+from memmods.backends.modes import kernels_are_off, plain_addresses
 from memmods.ops.priority import LAGS, PriorityAddressing
 
 MOST_WORK = 6_000_000
