@@ -212,7 +212,8 @@ def test_a_change_after_the_capture_takes_effect(device, change):
     assert_repeats_eager(work, layer, 1)
 
 
-def test_graphs_die_with_their_layer(device):
+def test_graphs_die_with_their_layer(device, monkeypatch):
+    monkeypatch.setenv("MEMMODS_CUDA_GRAPHS", "1")
     layer = small(memmods.PerEntityMemory).to(device)
     for _ in range(graphs.WARM_UP + 1):
         layer(sequence(device, 1))[0].sum().backward()

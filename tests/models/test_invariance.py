@@ -251,7 +251,12 @@ def test_an_option_that_a_given_frame_would_overrule_is_refused(options, words):
 def test_a_hook_on_any_layer_is_called_in_training_and_in_a_forecast(kind, absent):
     model, x, called = stirred(KINDS[kind]()).float(), walks().float(), set()
     x[torch.rand(x.shape[:3]) < absent] = torch.nan
-    before = model.forecast(x, 3)
+
+    def forecast(direct):  # one that follows single steps has no use for the outlook
+        model.direct = direct and model.decoder.has_outlook
+        return model.forecast(x, 3)
+
+    before = forecast(False), forecast(True)
     layers = {
         module: name
         for name, module in model.named_modules()
@@ -259,7 +264,7 @@ def test_a_hook_on_any_layer_is_called_in_training_and_in_a_forecast(kind, absen
     }
     for module in layers:
         module.register_forward_hook(lambda module, *_: called.add(module))
-    assert_close(model.forecast(x, 3), before, rtol=1e-3, atol=1e-3)
+    assert_close((forecast(False), forecast(True)), before, rtol=1e-3, atol=1e-3)
     skipped = [name for module, name in layers.items() if module not in called]
     training_only = "reverse", "posterior", "elbo"
     assert [name for name in skipped if not any(part in name for part in training_only)] == []

@@ -54,7 +54,7 @@ def test_the_defaults_of_the_signature_build_the_default_model(model):
 @pytest.mark.parametrize("recipe", RECIPES.values())
 def test_each_option_of_a_recipe_is_described_with_its_default(recipe):
     for field in fields(recipe)[2:]:  # after features and edge_types
-        described = re.search(rf"{field.name}: (.*?)\n {{8}}\w+:", Options.__doc__, re.S)[1]
+        described = re.search(rf"{field.name}: (.*?)\n {{4}}\w+:", inspect.getdoc(Options), re.S)[1]
         assert not field.default or str(field.default) in described
 
 

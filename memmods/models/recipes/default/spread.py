@@ -106,8 +106,9 @@ class Spread(nn.Module):
         filled = paths.take_along_dim(ahead.minimum(known[:, None] - 1)[..., None, None], 1)
         places = (torch.arange(KEPT_PATHS, device=paths.device) + 0.5) * len(paths) / KEPT_PATHS
         kept = filled[filled.abs().mean((1, 2, 3)).argsort()[places.long()]]
-        wanted, found = (part.abs().nanquantile(LEVEL, 0) for part in (paths, kept))
-        factor = (wanted / found).nan_to_num(1, 1)[ahead.clamp(max=known.max() - 1)]
+        # PyTorch ranks in float64, which not every device has.
+        wanted, found = (part.abs().cpu().nanquantile(LEVEL, 0) for part in (paths, kept))
+        factor = (wanted / found).nan_to_num(1, 1).to(kept)[ahead.clamp(max=known.max() - 1)]
         self.paths.copy_(kept * factor)
 
     def _along(self, axes: Tensor, errors: Tensor) -> Tensor:
