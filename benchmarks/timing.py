@@ -1,6 +1,7 @@
 """Time rivals fairly on a busy machine: in one process, in turns, by the median of their ratios."""
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -49,6 +50,7 @@ def peak_memory(job: Job, device: str = "cpu") -> int:
         before = torch.cuda.memory_allocated()
         job()
         return torch.cuda.max_memory_allocated() - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # its log would break up the tables
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         job()
     events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
