@@ -140,7 +140,7 @@ def replayed[Result](
     graphs.addresses, casting = addresses, torch.is_autocast_enabled(device.type)
 
     def capture() -> tuple[Any, ...]:
-        inputs = _cloned(tensors)
+        inputs = cloned(tensors)
         return inputs, *graphs.memory.capture(lambda: function(*inputs))
 
     # A warm-up takes the same path as the capture.
@@ -153,7 +153,7 @@ def replayed[Result](
             if place is not None:
                 place.copy_(tensor)
         graphs.memory.replay(graph)
-        return _cloned(outputs)
+        return cloned(outputs)
 
 
 def _capturing(graph: Any, pool: Any, device: torch.device) -> Any:
@@ -171,5 +171,6 @@ def _stream(device: torch.device) -> Hashable:
     return torch.cuda.current_stream(device) if device.type == "cuda" else None
 
 
-def _cloned(tensors: Any) -> Any:
+def cloned(tensors: Any) -> Any:
+    """Copies that no replay overwrites, with no gradient."""
     return map_tensors(lambda x: x.detach().clone(), tensors)

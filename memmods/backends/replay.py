@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from memmods.backends.graphs import Graphs, graphs_of, settings_of
+from memmods.backends.graphs import Graphs, cloned, graphs_of, settings_of
 from memmods.backends.modes import (
     needs_reference,
     reference_gradients,
@@ -46,7 +46,7 @@ class Passes:
     def __init__(
         self, graphs: Graphs, function: Function, tensors: Sequence[Tensor], wanted: list[bool]
     ) -> None:
-        self.memory, self.inputs = graphs.memory, _copies(tensors)
+        self.memory, self.inputs = graphs.memory, cloned(tensors)
         leaves = [x.detach().requires_grad_(w) for x, w in zip(self.inputs, wanted, strict=True)]
 
         def backward(outputs: Sequence[Tensor]) -> list[Tensor | None]:
@@ -58,7 +58,7 @@ class Passes:
         with saved_tensors_hooks(Tensor.detach, Tensor.detach), self.memory.lock:
             outputs = function(*leaves)  # libraries compile and allocate
             self.differentiable = [x.requires_grad for x in outputs]
-            self.grads = _copies([x for x in outputs if x.requires_grad])
+            self.grads = cloned([x for x in outputs if x.requires_grad])
             if self.grads:
                 backward(outputs)
             del outputs
@@ -72,7 +72,7 @@ class Passes:
         with self.memory.lock:
             torch._foreach_copy_(self.inputs, list(tensors))
             self.memory.replay(self.first, call)
-            return _copies(self.outputs)
+            return cloned(self.outputs)
 
     def backward(
         self, tensors: Sequence[Tensor], grads: Sequence[Tensor], call: object
@@ -83,11 +83,7 @@ class Passes:
                 self.forward(tensors)
             torch._foreach_copy_(self.grads, given)
             self.memory.replay(self.second)
-            return [None if x is None else x.clone() for x in self.results]
-
-
-def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [x.detach().clone() for x in tensors]
+            return cloned(self.results)
 
 
 class _Replay(torch.autograd.Function):
@@ -96,7 +92,7 @@ class _Replay(torch.autograd.Function):
         ctx.passes, ctx.function, ctx.call = passes, function, object()
         ctx.save_for_backward(*tensors)
         if passes is None:
-            return tuple(_copies(function(*tensors)))
+            return tuple(cloned(function(*tensors)))
         outputs = passes.forward(tensors, ctx.call)
         pairs = zip(outputs, passes.differentiable, strict=True)
         ctx.mark_non_differentiable(*(x for x, flag in pairs if not flag))
